@@ -1,0 +1,221 @@
+"""Extraction from JPEG file to written features, beside the peers.
+
+python -m benchmarks.extraction [--models model_final.pth 101] [--cases main cold ...]
+"""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import closing, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from vc_rcnn_d2 import FeatureExtractor, cli
+from vc_rcnn_d2.data.matching import ImageFolders
+from vc_rcnn_d2.extraction.job import fill
+from vc_rcnn_d2.stores import FORMATS, open_store
+from vc_rcnn_d2.stores.job import Job as StoreJob
+from vc_rcnn_d2.stores.output import Output
+from vc_rcnn_d2.stores.shard import WHOLE
+
+from . import peers, workload
+from .race import Result, Round, hardware, print_table, race
+
+ON_GPU = torch.cuda.device_count() > 0
+PHOTOGRAPHS = 48
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    short_side: int = 800
+    boxes: int = 36
+    images: int = 3  # In a round, on a CPU
+
+
+CASES = {
+    "main": Case("short side 800, 36 boxes", images=12),
+    "small": Case("short side 224, 36 boxes", short_side=224, images=48),
+    "1-box": Case("short side 800, 1 box", boxes=1),
+    "100-boxes": Case("short side 800, 100 boxes", boxes=100),
+    "1000-boxes": Case("short side 800, 1,000 boxes", boxes=1000),
+    "cold": Case("ten images from a cold start, in one round", images=10),
+}
+
+
+class Ours:
+    """What `vc-rcnn extract` does once its model is loaded."""
+
+    def __init__(self, checkpoint: Path, precision: str = "auto") -> None:
+        self.extractor = FeatureExtractor.from_checkpoint(checkpoint, precision)
+
+    def extract(self, job: workload.Job, output: Path) -> None:
+        source = open_store(job.boxes)
+        paths = ImageFolders([job.images]).match(source.names, job.boxes)
+        if self.extractor.precision == "int8" and self.extractor.agreement is None:
+            self.extractor.calibrate(
+                list(paths.values()), [source.read(key).boxes for key in paths]
+            )
+        with closing(Output(output, FORMATS["npy"], WHOLE)) as store:
+            writing = StoreJob(store, source, paths)
+            fill(writing, self.extractor, paths)
+            assert not writing.finish().failures
+
+
+class OneCall(Ours):
+    def extract(self, job: workload.Job, output: Path) -> None:
+        output.mkdir(parents=True)
+        for key in job.keys():
+            boxes = np.load(job.boxes / f"{key}.npy")
+            np.save(output / f"{key}.npy", self.extractor(job.images / f"{key}.jpg", boxes))
+
+
+@dataclass
+class Command:
+    checkpoint: Path
+
+    def extract(self, job: workload.Job, output: Path) -> None:
+        flags = {
+            "weights": self.checkpoint,
+            "images": job.images,
+            "boxes": job.boxes,
+            "output": output,
+        }
+        cli.main(["extract", *(f"--{flag}={value}" for flag, value in flags.items())])
+
+
+def contenders(case: str) -> dict[str, Callable[[Path], object]]:
+    chosen = {"stock": peers.Stock, "stock, tuned": peers.Tuned}
+    if not ON_GPU and find_spec("openvino"):
+        chosen["OpenVINO bf16"] = partial(peers.OpenVino, precision="bf16")
+        if case == "main":
+            chosen["OpenVINO fp32"] = partial(peers.OpenVino, precision="f32")
+    chosen["ours"] = Command if case == "cold" else Ours
+    if case == "main":
+        chosen["ours, Python call"] = OneCall
+        chosen["ours, fp32"] = partial(Ours, precision="fp32")
+        other = "fp16" if ON_GPU else "int8"
+        chosen[f"ours, {other}"] = partial(Ours, precision=other)
+    return chosen
+
+
+def start(build: Callable, checkpoint: Path, jobs: dict[int, workload.Job], output: Path) -> Round:
+    extractor = build(checkpoint)
+
+    def do_round(number: int) -> int:
+        if number not in jobs:
+            return 1
+        with open(os.devnull, "w") as quiet, redirect_stderr(quiet), redirect_stdout(quiet):
+            extractor.extract(jobs[number], output / str(number))
+        return len(os.listdir(jobs[number].boxes))
+
+    return do_round
+
+
+def write_jobs(
+    data: Path, folder: Path, name: str, rounds: int, slow: bool
+) -> dict[int, workload.Job]:
+    """Warm-up meets every image size that the rounds will. Each round has its own images."""
+    case = CASES[name]
+    count = case.images
+    if name == "cold":
+        return {0: workload.write_job(data, folder, range(count), case.boxes)}
+    if ON_GPU:  # Every photograph equally often; the slow contenders just get fewer repeats.
+        count = PHOTOGRAPHS * (4 if slow else 64 if case.boxes <= 100 else 16)
+    spans = {number: range(number * count, (number + 1) * count) for number in range(rounds)}
+    spans[-1] = range(count if ON_GPU else min(PHOTOGRAPHS, rounds * count))
+    return {
+        number: workload.write_job(data, folder / str(number), span, case.boxes)
+        for number, span in spans.items()
+    }
+
+
+def accuracy(output: Path, reference: Path) -> dict[str, str]:
+    names = [path.relative_to(reference) for path in sorted(reference.glob("[0-9]*/*.npy"))]
+    names = [name for name in names if (output / name).exists()]
+    found, wanted = (
+        np.concatenate([np.load(folder / name) for name in names]).astype(np.float64)
+        for folder in (output, reference)
+    )
+    norms = np.linalg.norm(wanted, axis=1)
+    cosines = (found * wanted).sum(1) / np.linalg.norm(found, axis=1) / norms
+    return {
+        "cosine: mean, lowest": f"{cosines.mean():.5f}, {cosines.min():.5f}",
+        "worst relative L2": f"{(np.linalg.norm(found - wanted, axis=1) / norms).max():.0e}",
+    }
+
+
+def run_case(arguments: argparse.Namespace, model: str, name: str, folder: Path) -> None:
+    checkpoint = folder / "model.pth"
+    title = workload.write_model(model, CASES[name].short_side, checkpoint)
+    builders = {
+        who: build
+        for who, build in contenders(name).items()
+        if who == "stock" or not arguments.only or who in arguments.only
+    }
+    if any("OpenVINO" in who for who in builders):
+        peers.OpenVino.convert(checkpoint)
+    rounds = 1 if name == "cold" else arguments.rounds
+    jobs = {
+        slow: write_jobs(arguments.data, folder / f"jobs-{slow}", name, rounds, slow)
+        for slow in (False, True)
+    }
+    results = race(
+        {
+            who: partial(start, build, checkpoint, jobs[who in SLOW], folder / who)
+            for who, build in builders.items()
+        },
+        rounds,
+    )
+    reference = folder / "stock"
+    if ON_GPU:  # As it comes, stock rounds its convolutions' inputs to TF32.
+        torch.backends.cudnn.allow_tf32, reference = False, folder / "exact"
+        peers.Stock(checkpoint).extract(jobs[True][0], reference / "0")
+    if name == "cold":
+        for result in results.values():
+            result.seconds = [result.seconds[0] + result.start_up / CASES[name].images]
+    rows = [
+        {"": who, **timings(result, results), **accuracy(folder / who, reference)}
+        for who, result in results.items()
+    ]
+    print_table(f"{title}, {CASES[name].title}; {hardware()}", rows)
+
+
+SLOW = ("stock", "ours, Python call", "ours, fp32")
+
+
+def timings(result: Result, results: dict[str, Result]) -> dict[str, str]:
+    best = min((results[who] for who in results if "ours" not in who), key=lambda one: one.median)
+    memory = f"{result.peak_mb:.0f}" + (f" + {result.peak_gpu_mb:.0f} GPU" if ON_GPU else "")
+    return {
+        "ms an image": f"{1000 * result.median:.{2 if ON_GPU else 0}f}",
+        "× stock": result.speed_against(results["stock"]),
+        "× best peer": result.speed_against(best),
+        "peak MB": memory,
+        "start-up s": f"{result.start_up:.1f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    workload.add_arguments(parser)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="contenders, besides stock")
+    arguments = parser.parse_args()
+    if not ON_GPU and not find_spec("openvino"):
+        print("OpenVINO is left out: `pip install openvino` adds it.")
+    for place, model in enumerate(arguments.models):
+        for name in arguments.cases:
+            if place == 0 or name == "main":  # The other cases differ little between models.
+                with tempfile.TemporaryDirectory() as folder:
+                    run_case(arguments, model, name, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""A training step, the dictionary pass and evaluation, beside the same heads on stock parts.
+
+python -m benchmarks.training [--models 50 101] [--cases step dictionary evaluation]
+"""
+
+import argparse
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+from detectron2.engine import SimpleTrainer
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.solver import build_optimizer
+from detectron2.utils.events import EventStorage
+
+from vc_rcnn_d2 import FeatureExtractor
+from vc_rcnn_d2.config import load_config
+from vc_rcnn_d2.confounders.class_means import compute_dictionary
+from vc_rcnn_d2.data.datasets import Dataset, load_coco
+from vc_rcnn_d2.data.loading import evaluation_loader, training_loader
+from vc_rcnn_d2.evaluation.evaluator import evaluate
+from vc_rcnn_d2.runtime import DTYPES, computing_in, reuse_freed_memory
+from vc_rcnn_d2.training import Run, VCTrainer, plan_run
+from vc_rcnn_d2.weights import read_weights
+
+from . import workload
+from .race import Round, hardware, print_table, race
+
+ON_GPU = torch.cuda.device_count() > 0
+BATCH, STEPS, IMAGES = (8, 30, 480) if ON_GPU else (2, 2, 8)
+
+
+def plan(data: Path, checkpoint: Path, precision: str) -> Run:
+    """The paper's recipe on the photographs' own boxes, at a rate too low to diverge."""
+    depth = read_weights(checkpoint).description.config["MODEL"]["RESNETS"]["DEPTH"]
+    settings = {
+        "MODEL.WEIGHTS": str(checkpoint),
+        "MODEL.RESNETS.DEPTH": depth,
+        "SOLVER.IMS_PER_BATCH": BATCH,
+        "SOLVER.BASE_LR": 1e-6,
+        "SOLVER.PRECISION": "fp32" if precision == "stock" else precision,
+        "DATALOADER.NUM_WORKERS": 8 if ON_GPU else 0,
+        "OUTPUT_DIR": str(checkpoint.parent / precision),
+        "SEED": 0,
+    }
+    if precision == "stock":
+        settings["MODEL.BACKBONE.NAME"] = "build_resnet_fpn_backbone"
+    else:
+        reuse_freed_memory()
+    cfg = load_config("vc_R_101_FPN.yaml", [word for pair in settings.items() for word in pair])
+    folder = data / "coco-full-size"
+    return plan_run(cfg, load_coco(folder / "instances.json", [folder / "images"]))
+
+
+def give_dictionary(model: torch.nn.Module) -> None:
+    intervention = model.roi_heads.intervention
+    intervention.dictionary.uniform_()
+    intervention.prior.fill_(1 / len(intervention.prior))
+
+
+def stock_model(run: Run) -> torch.nn.Module:
+    model = run.build_model().to(memory_format=torch.contiguous_format)
+    model.roi_heads.box_pooler = ROIPooler(7, (1 / 4, 1 / 8, 1 / 16, 1 / 32), 0, "ROIAlignV2")
+    give_dictionary(model)
+    return model
+
+
+def step(run: Run, stock: bool) -> Round:
+    if stock:
+        model = stock_model(run)
+        loader = training_loader(run.training, run.cfg)
+        trainer = SimpleTrainer(model, loader, build_optimizer(run.cfg, model))
+    else:
+        trainer = VCTrainer(run)
+        give_dictionary(trainer.network)
+
+    def do_round(number: int) -> int:
+        steps = STEPS * (3 if number < 0 else 1)
+        with EventStorage() as trainer.storage:
+            for _ in range(steps):
+                trainer.run_step()
+        return steps * BATCH
+
+    return do_round
+
+
+def forward_only(run: Run, stock: bool, *, dictionary: bool) -> Round:
+    model = (stock_model(run) if stock else run.build_model()).eval()
+    give_dictionary(model)
+    images = (run.training.images * IMAGES)[:IMAGES]
+    part = Dataset("part", run.class_names, images)
+    precision = run.cfg.SOLVER.PRECISION
+
+    @torch.no_grad()
+    def do_round(number: int) -> int:
+        if dictionary and stock:
+            sums = torch.zeros(len(run.class_names), 1024)
+            for batch in evaluation_loader(part, run.cfg):
+                features = model.inference(batch, do_postprocess=False)[0].features
+                sums.index_add_(0, batch[0]["instances"].gt_classes, features.cpu())
+        elif dictionary:
+            compute_dictionary(FeatureExtractor.of_copy(model, run.cfg, precision), part)
+        elif stock:
+            evaluate(model, part, run.cfg, ())
+        else:
+            with computing_in(DTYPES[precision], model.device):
+                evaluate(model, part, run.cfg, ())
+        return IMAGES
+
+    return do_round
+
+
+CASES = {
+    "step": step,
+    "dictionary": partial(forward_only, dictionary=True),
+    "evaluation": partial(forward_only, dictionary=False),
+}
+
+
+def start(case: str, data: Path, checkpoint: Path, precision: str) -> Round:
+    return CASES[case](plan(data, checkpoint, precision), precision == "stock")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    workload.add_arguments(parser)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    arguments = parser.parse_args()
+    for place, model in enumerate(arguments.models):
+        for case in arguments.cases:
+            if place > 0 and case != "step":
+                continue
+            with tempfile.TemporaryDirectory() as folder:
+                checkpoint = Path(folder, "model.pth")
+                title = workload.write_model(model, 800, checkpoint)
+                precisions = ["stock", "bf16", *["fp32"] * (case == "step" and not ON_GPU)]
+                build = partial(start, case, arguments.data, checkpoint)
+                results = race({one: partial(build, one) for one in precisions}, arguments.rounds)
+            rows = [
+                {
+                    "": "stock" if who == "stock" else f"ours, {who}",
+                    "ms an image": f"{1000 * result.median:.{2 if ON_GPU else 0}f}",
+                    "× stock": result.speed_against(results["stock"]),
+                    "peak MB": f"{result.peak_gpu_mb or result.peak_mb:.0f}",
+                }
+                for who, result in results.items()
+            ]
+            batch = f", batches of {BATCH}" * (case == "step")
+            print_table(f"{title}, {case}{batch}; {hardware()}", rows)
+
+
+if __name__ == "__main__":
+    main()

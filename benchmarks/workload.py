@@ -1,0 +1,80 @@
+"""The weights, images and boxes that all contenders share."""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.modeling import build_model
+
+from vc_rcnn_d2.config import load_config
+from vc_rcnn_d2.data.images import image_size
+from vc_rcnn_d2.stores import open_store
+from vc_rcnn_d2.weights import Description, load_trained, save_checkpoint
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=Path("../shared/data"),
+        help="holds coco-full-size/{images,instances.json} and a bottom-up/*.tsv of 36-box sets",
+    )
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        default=["50", "101"],
+        help="checkpoints, or ResNet depths to give random weights",
+    )
+    parser.add_argument("--rounds", type=int, default=4)
+
+
+def write_model(model: str, short_side: int, path: Path) -> str:
+    """Save the model with this input size, and return a name for it."""
+    if model.isdigit():
+        cfg = load_config(
+            "vc_R_101_FPN.yaml", ["MODEL.RESNETS.DEPTH", model, "MODEL.DEVICE", "cpu"]
+        )
+        cfg.MODEL.PIXEL_STD = [58.0] * 3
+        torch.manual_seed(0)
+        network = build_model(cfg)
+        for name, tensor in network.state_dict().items():
+            if name.endswith("conv3.norm.weight"):
+                tensor.fill_(0.3)  # Keeps activations from growing with depth.
+        names = [str(number) for number in range(cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
+    else:
+        trained = load_trained(model)
+        cfg, network, names = trained.cfg, trained.model, trained.description.class_names
+    cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST = short_side, round(short_side * 1333 / 800)
+    save_checkpoint(path, network, Description.of(cfg, names))
+    return f"R-{cfg.MODEL.RESNETS.DEPTH} ({'random' if model.isdigit() else 'trained'} weights)"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Folders of <id>.jpg and of <id>.npy boxes."""
+
+    images: Path
+    boxes: Path
+
+    def keys(self) -> list[str]:
+        return sorted((path.stem for path in self.boxes.iterdir()), key=int)
+
+
+def write_job(data: Path, folder: Path, numbers: range, boxes_each: int) -> Job:
+    """Number n is photograph n, cyclically, with real bottom-up boxes rescaled to it."""
+    photographs = sorted((data / "coco-full-size/images").iterdir())
+    tsv = open_store(data / "bottom-up")
+    sets = [record.boxes / (record.size * 2) for record in tsv.readable(tsv.names, False)]
+    sizes = [image_size(path) for path in photographs]
+    job = Job(folder / "images", folder / "boxes")
+    job.images.mkdir(parents=True)
+    job.boxes.mkdir()
+    for number in numbers:
+        place = number % len(photographs)
+        (job.images / f"{number}.jpg").symlink_to(photographs[place].resolve())
+        first = place % len(sets)
+        shares = np.resize(np.concatenate(sets[first:] + sets[:first]), (boxes_each, 4))
+        np.save(job.boxes / f"{number}.npy", (shares * (sizes[place] * 2)).astype(np.float32))
+    return job

@@ -1,0 +1,22 @@
+# The paper's recipe. COCO 2014 holds the downstream test images: see --exclude-images.
+_BASE_: Base-VC-RCNN-FPN.yaml
+MODEL:
+  WEIGHTS: detectron2://ImageNetPretrained/MSRA/R-101.pkl
+  RESNETS:
+    DEPTH: 101
+DATASETS:
+  TRAIN: [coco_2014_train, coco_2014_val]
+INPUT:
+  MIN_SIZE_TRAIN: [800]
+SOLVER:
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.0005
+  BIAS_LR_FACTOR: 2.0
+  WEIGHT_DECAY: 0.0001
+  WEIGHT_DECAY_BIAS: 0.0
+  WARMUP_ITERS: 500
+  WARMUP_FACTOR: 0.3333333333
+  STEPS: [160000, 200000]
+  MAX_ITER: 240000
+  CHECKPOINT_PERIOD: 5000
+OUTPUT_DIR: output/vc_R_101_FPN

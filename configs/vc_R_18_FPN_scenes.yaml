@@ -1,0 +1,34 @@
+# A small model, from random weights, for the demo's generated scenes.
+_BASE_: Base-VC-RCNN-FPN.yaml
+MODEL:
+  PIXEL_MEAN: [140.0, 140.0, 140.0]
+  PIXEL_STD: [60.0, 60.0, 60.0]
+  BACKBONE:
+    FREEZE_AT: 0
+  RESNETS:
+    DEPTH: 18
+    RES2_OUT_CHANNELS: 64
+    OUT_FEATURES: [res2, res3]
+  FPN:
+    IN_FEATURES: [res2, res3]
+    OUT_CHANNELS: 32
+  ROI_HEADS:
+    IN_FEATURES: [p2, p3]
+  VC:
+    WARMUP_FRACTION: 0.2
+INPUT:
+  MIN_SIZE_TRAIN: [96]
+  MIN_SIZE_TEST: 96
+DATALOADER:
+  NUM_WORKERS: 0
+SOLVER:
+  OPTIMIZER: adamw
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.0005
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 20
+  MAX_ITER: 600
+TEST:
+  SAMPLE_PERIOD: 100
+SEED: 0
+OUTPUT_DIR: output/scenes

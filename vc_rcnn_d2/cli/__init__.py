@@ -1,0 +1,48 @@
+"""The `vc-rcnn` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from ..errors import InputError
+
+COMMANDS = {
+    "demo": "train and extract on generated scenes",
+    "train": "train or evaluate a model",
+    "extract": "write the features of given or detected boxes",
+    "dictionary": "compute the confounder dictionary from a detector or one of our models",
+    "convert": "copy a feature store into another format",
+    "verify": "check a feature store against its boxes",
+    "export": "write a model as a folder for Hugging Face",
+    "intervene": "compare P(Y|X) with P(Y|do(X)) by counting labels",
+    "compare": "fit the same linear probes to several feature stores",
+    "report": "describe a run on one HTML page",
+    "ablate": "train +Det, +Cor, VC and VC with NCC over seeds, and compare them",
+    "downstream": "train captioning and VQA models with and without the features",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    parser = argparse.ArgumentParser("vc-rcnn", description="VC R-CNN region features.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv[:1] == [name]:  # Only the command in use pays for its imports.
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+    arguments = parser.parse_args(argv)
+
+    logger = logging.getLogger("vc_rcnn_d2")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    try:
+        module.run(arguments)
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error}. Finished work is kept; remove the cause and run again.")
+    except KeyboardInterrupt:
+        sys.exit(130)

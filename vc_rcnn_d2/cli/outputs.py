@@ -1,0 +1,36 @@
+"""The options and the closing message of the commands that write a store."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from ..errors import InputError, listing
+from ..stores import FORMATS
+from ..stores.job import Outcome
+from ..stores.output import state_folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=lambda text: Path(text).absolute(),
+        required=True,
+        help="a folder, a prefix or a file, as the format needs; run again to resume",
+    )
+    parser.add_argument("--format", choices=FORMATS, default="npy")
+
+
+def conclude(arguments: argparse.Namespace, outcome: Outcome, patient: bool = False) -> None:
+    """`patient` leaves a non-zero exit status to the shard that finishes last."""
+    waiting = f"; {outcome.remaining} are left to other shards" if outcome.remaining else ""
+    print(f"{arguments.output}: {outcome.done} image(s) done{waiting}.")
+    if outcome.failures:
+        causes = [f"image {key}: {cause}" for key, cause in outcome.failures.items()]
+        listed = state_folder(arguments.output, FORMATS[arguments.format]) / "failures.json"
+        error = InputError(
+            f"{len(causes)} image(s) failed and are not in the store. All are listed in {listed}; "
+            f"run the same command again to retry them.{listing(causes)}"
+        )
+        if not (patient and outcome.remaining):
+            raise error
+        print(error, file=sys.stderr)

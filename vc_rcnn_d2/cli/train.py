@@ -1,0 +1,43 @@
+"""`vc-rcnn train`, with Detectron2's flags."""
+
+import argparse
+from functools import partial
+
+import torch
+
+from ..config import load_config
+from ..distributed import launch
+from ..errors import InputError
+from ..training import evaluate_run, plan_run, train
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config-file", required=True, metavar="YAML", help="a file, or a shipped recipe's name")
+    add("--resume", action="store_true", help="go on from OUTPUT_DIR's last checkpoint, if any")
+    add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS, and do not train")
+    options.add_dataset(parser, "train")
+    options.add_dataset(parser, "val")
+    add("--num-gpus", type=options.positive, default=1, help="processes on each machine, CPUs too")
+    add("--num-machines", type=options.positive, default=1)
+    add("--machine-rank", type=int, default=0)
+    add("--dist-url", default="auto", help="tcp://FIRST_MACHINE:PORT, for several machines")
+    add("opts", nargs="*", metavar="KEY VALUE", help="config values, such as SOLVER.BASE_LR 0.001")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    cfg = load_config(arguments.config_file, arguments.opts)
+    training = None if arguments.eval_only else options.training_set(arguments, cfg.DATASETS.TRAIN)
+    validation = options.datasets(arguments, "val", cfg.DATASETS.TEST)
+    if arguments.eval_only and not validation:
+        raise InputError("--eval-only needs --val-json and --val-images, or DATASETS.TEST.")
+    planned = plan_run(cfg, training, validation, arguments.resume)
+    launch(
+        partial(evaluate_run if arguments.eval_only else train, planned),
+        device=torch.device(planned.cfg.MODEL.DEVICE).type,
+        processes=arguments.num_gpus,
+        machines=arguments.num_machines,
+        machine_rank=arguments.machine_rank,
+        url=arguments.dist_url,
+    )

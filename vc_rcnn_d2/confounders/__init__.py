@@ -1,0 +1,1 @@
+"""The dictionary and prior, intervention by counting, and the collider filter."""

@@ -1,0 +1,1 @@
+"""Images and boxes, from users' files to the model's input."""

@@ -1,0 +1,166 @@
+"""Labelled images, from COCO files or Detectron2's catalog, checked before any long work."""
+
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.structures import BoxMode
+
+from ..errors import InputError, listing, reading
+from ..files import read_json
+from ..stores.coco import CocoStore
+from ..stores.record import Record, Store, as_boxes, key_of_id, key_of_name
+from .images import Size, image_size
+from .matching import ImageFolders
+from .preparation import check_boxes
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledImage:
+    key: str
+    path: str
+    size: Size | None
+    boxes: np.ndarray  # float32 (n, 4): x1, y1, x2, y2, without crowds
+    classes: np.ndarray  # int64 (n,)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    class_names: list[str]
+    images: list[LabelledImage]
+
+    def class_counts(self) -> np.ndarray:
+        classes = np.concatenate([image.classes for image in self.images])
+        return np.bincount(classes, minlength=len(self.class_names))
+
+    def in_classes(self, class_names: Sequence[str]) -> "Dataset":
+        """The same boxes, with classes numbered as in `class_names`."""
+        places = {name: place for place, name in enumerate(class_names)}
+        used = zip(self.class_names, self.class_counts(), strict=True)
+        if unknown := [name for name, count in used if count and name not in places]:
+            raise InputError(
+                f"{self.name} has boxes of classes that the model lacks. Rename them, or list them "
+                f"in the training file's categories:{listing(unknown)}"
+            )
+        renumbered = np.array([places.get(name, -1) for name in self.class_names])
+        images = [replace(image, classes=renumbered[image.classes]) for image in self.images]
+        return Dataset(self.name, list(class_names), images)
+
+    def without(self, keys: Collection[str]) -> "Dataset":
+        return replace(self, images=[image for image in self.images if image.key not in keys])
+
+
+class DatasetStore(Store):
+    """A dataset's boxes as a box source. Keys are positions, as joined datasets may share ids."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(Path(dataset.name))
+        self.images = {str(place): image for place, image in enumerate(dataset.images)}
+        self.paths = {key: image.path for key, image in self.images.items()}
+        self.names = dict.fromkeys(self.images)
+
+    def load(self, key: str, with_features: bool) -> Record:
+        return Record(key, self.images[key].boxes, size=self.images[key].size)
+
+
+def load_coco(annotations: Path, folders: Sequence[Path]) -> Dataset:
+    store = CocoStore(annotations)
+    classes = store.classes()
+    numbers = {key: number for number, key in enumerate(classes)}
+    paths = ImageFolders(folders).match(store.names, annotations) if store.names else {}
+    images, problems = [], []
+    for key, name in store.names.items():
+        try:
+            record, labels = store.read(key), store.labels(key)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        single = [row for row, label in enumerate(labels) if label is not None]
+        if unlisted := {label for label in labels if label is not None} - numbers.keys():
+            problems.append(f"image {key}: category {min(unlisted)} is not among the categories.")
+        elif key not in paths:
+            problems.append(f"image {key}: {name or 'its file'} is not in the image folder.")
+        else:
+            own = np.array([numbers[label] for label in labels if label is not None], np.int64)
+            boxes = as_boxes(record.boxes)[single]
+            images.append(LabelledImage(key, paths[key], record.size, boxes, own))
+    return _checked(Dataset(str(annotations), list(classes.values()), images), problems)
+
+
+def load_registered(name: str) -> Dataset:
+    if name not in DatasetCatalog:
+        raise InputError(
+            f"No dataset {name!r} is registered. Give --train-json and --train-images."
+        )
+    with reading(f"The dataset {name}", "Put its files in place, or give --train-json."):
+        images = [_from_catalog(entry) for entry in DatasetCatalog.get(name)]
+        class_names = list(MetadataCatalog.get(name).thing_classes)
+    problems = [
+        f"image {image.key}: a category_id is not an index into thing_classes."
+        for image in images
+        if ((image.classes < 0) | (image.classes >= len(class_names))).any()
+    ]
+    return _checked(Dataset(name, class_names, images), problems)
+
+
+def concatenate(datasets: Sequence[Dataset]) -> Dataset:
+    names = list(dict.fromkeys(name for dataset in datasets for name in dataset.class_names))
+    images = [image for dataset in datasets for image in dataset.in_classes(names).images]
+    return Dataset(" + ".join(dataset.name for dataset in datasets), names, images)
+
+
+def read_image_ids(path: Path) -> set[str]:
+    """Ids or file names, one to a line or as a JSON list; or a Karpathy split's val and test."""
+    with reading(path, "Give one image id to a line, a JSON list, or a Karpathy split file."):
+        if path.suffix.lower() != ".json":
+            ids = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+        elif isinstance(content := read_json(path), list):
+            ids = content
+        else:
+            held_out = [image for image in content["images"] if image["split"] in ("val", "test")]
+            ids = [image.get("cocoid", image.get("filename")) for image in held_out]
+        return {key_of_name(key_of_id(one)) for one in ids if one != ""}
+
+
+def _from_catalog(entry: dict[str, Any]) -> LabelledImage:
+    single = [one for one in entry.get("annotations", ()) if not one.get("iscrowd")]
+    boxes = [
+        BoxMode.convert([float(value) for value in one["bbox"]], one["bbox_mode"], BoxMode.XYXY_ABS)
+        for one in single
+    ]
+    return LabelledImage(
+        key_of_id(entry.get("image_id", entry["file_name"])),
+        str(entry["file_name"]),
+        (entry["width"], entry["height"]) if "width" in entry else None,
+        as_boxes(boxes),
+        np.array([one["category_id"] for one in single], np.int64),
+    )
+
+
+def _checked(dataset: Dataset, problems: list[str]) -> Dataset:
+    """Read every image's header and every box, and report all that is wrong at once."""
+
+    def check(image: LabelledImage) -> LabelledImage:
+        try:
+            size = image_size(image.path, image.size)
+            image = replace(image, size=image.size or size)
+            check_boxes(image.boxes, image.size or size)
+        except InputError as error:
+            problems.append(f"image {image.key}: {error}")
+        return image
+
+    with ThreadPoolExecutor(8) as threads:
+        images = list(threads.map(check, dataset.images))
+    if problems:
+        raise InputError(
+            f"{dataset.name} has {len(problems)} unusable image(s). Correct or remove their "
+            f"records:{listing(sorted(problems), 20)}"
+        )
+    if not any(len(image.boxes) for image in images):
+        raise InputError(f"{dataset.name} has no boxes, crowds aside. Give an annotated dataset.")
+    return replace(dataset, images=images)

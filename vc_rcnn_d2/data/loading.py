@@ -1,0 +1,161 @@
+"""Batches for Detectron2's model. A training batch depends on the seed and the step alone."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.data.samplers import RepeatFactorTrainingSampler
+from detectron2.structures import Boxes, Instances
+from detectron2.utils import comm
+from torch.utils import data
+
+from ..errors import InputError
+from .datasets import Dataset, LabelledImage
+from .images import load_image
+from .preparation import Preparation
+
+ModelInput = dict[str, Any]
+
+
+class Draw(NamedTuple):
+    """One place in a batch."""
+
+    index: int  # type: ignore[assignment]
+    preparation: Preparation
+    flip: bool = False
+
+
+def model_input(image: LabelledImage, preparation: Preparation, flip: bool = False) -> ModelInput:
+    """What `GeneralizedRCNN` takes, with the ground-truth boxes as the proposals."""
+    decoded = load_image(image.path, image.size, preparation.use_exif)
+    boxes = image.boxes
+    if preparation.like_authors:  # They read COCO's boxes as x2 = x + width - 1.
+        boxes = np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - 1, boxes[:, :2].clip(0.01))])
+    pixels, boxes = preparation(decoded, boxes, image.size, flip)
+    resized, classes = pixels.shape[:2], torch.from_numpy(image.classes)
+    width, height = image.size or decoded.size
+    return {
+        "image": torch.from_numpy(pixels.copy()).permute(2, 0, 1),
+        "proposals": Instances(resized, proposal_boxes=Boxes(torch.from_numpy(boxes))),
+        "instances": Instances(
+            resized, gt_boxes=Boxes(torch.from_numpy(boxes)), gt_classes=classes
+        ),
+        "file_name": image.path,
+        "width": width,
+        "height": height,
+    }
+
+
+class _Batches(data.Dataset):
+    def __init__(self, images: Sequence[LabelledImage]) -> None:
+        self.images = images
+
+    def __getitem__(self, draws: list[Draw]) -> list[ModelInput] | InputError:
+        try:
+            return [
+                model_input(self.images[index], *how) | {"image_id": index} for index, *how in draws
+            ]
+        except InputError as error:
+            return error  # Raised in a worker, it would arrive wrapped in a traceback.
+
+
+def _ignore_termination(_: int) -> None:
+    # A cluster signals every process; the trainer needs its workers until it has saved.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+class Loader:
+    """Prepares the given batches in order, ahead of need where there are workers."""
+
+    def __init__(self, dataset: Dataset, batches: Any, cfg: CfgNode) -> None:
+        self._loader = data.DataLoader(
+            _Batches(dataset.images),
+            batch_size=None,
+            sampler=batches,
+            num_workers=cfg.DATALOADER.NUM_WORKERS,
+            collate_fn=_unchanged,
+            pin_memory=cfg.MODEL.DEVICE != "cpu",
+            worker_init_fn=_ignore_termination,
+            generator=torch.Generator(),  # It would otherwise draw from the model's random state.
+        )
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[list[ModelInput]]:
+        for batch in self._loader:
+            if isinstance(batch, InputError):
+                raise batch
+            yield batch
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def evaluation_loader(dataset: Dataset, cfg: CfgNode) -> Loader:
+    """This process's share of the images, singly: padding to a batch would change features."""
+    preparation = Preparation.from_config(cfg)
+    share = range(comm.get_rank(), len(dataset.images), comm.get_world_size())
+    return Loader(dataset, [[Draw(index, preparation)] for index in share], cfg)
+
+
+def training_loader(dataset: Dataset, cfg: CfgNode, first_step: int = 0) -> Loader:
+    """This process's share of each global batch, from `first_step` on."""
+    batches = islice(enumerate(_global_batches(dataset, cfg)), first_step, None)
+    share = slice(comm.get_rank(), None, comm.get_world_size())
+    return Loader(dataset, (_augment(*numbered, cfg)[share] for numbered in batches), cfg)
+
+
+def _global_batches(dataset: Dataset, cfg: CfgNode) -> Iterator[list[int]]:
+    usable = [
+        len(one.boxes) or not cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS for one in dataset.images
+    ]
+    repeats = _repeat_factors(dataset, cfg) * np.array(usable, bool)
+    # Images of one orientation share a batch, which saves padding.
+    upright = [
+        bool(cfg.DATALOADER.ASPECT_RATIO_GROUPING and one.size and one.size[0] < one.size[1])
+        for one in dataset.images
+    ]
+    waiting: tuple[list[int], list[int]] = [], []
+    for epoch in count():
+        random = np.random.default_rng([cfg.SEED, 0, epoch])
+        copies = (repeats + random.random(len(repeats))).astype(int)
+        for index in random.permutation(np.repeat(np.arange(len(copies)), copies)).tolist():
+            batch = waiting[upright[index]]
+            batch.append(index)
+            if len(batch) == cfg.SOLVER.IMS_PER_BATCH:
+                yield batch.copy()
+                batch.clear()
+
+
+def _repeat_factors(dataset: Dataset, cfg: CfgNode) -> np.ndarray:
+    if cfg.DATALOADER.SAMPLER_TRAIN == "TrainingSampler":
+        return np.ones(len(dataset.images))
+    entries = [
+        {"annotations": [{"category_id": number} for number in image.classes.tolist()]}
+        for image in dataset.images
+    ]
+    return RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(
+        entries, cfg.DATALOADER.REPEAT_THRESHOLD
+    ).numpy()
+
+
+def _augment(step: int, indices: list[int], cfg: CfgNode) -> list[Draw]:
+    random = np.random.default_rng([cfg.SEED, 1, step])
+    sizes = np.atleast_1d(cfg.INPUT.MIN_SIZE_TRAIN)
+    if cfg.INPUT.MIN_SIZE_TRAIN_SAMPLING == "range":
+        sizes = np.arange(sizes[0], sizes[-1] + 1)
+    # One size for the whole batch, again to save padding.
+    preparation = replace(
+        Preparation.from_config(cfg),
+        short_side=int(random.choice(sizes)),
+        longest_side=cfg.INPUT.MAX_SIZE_TRAIN,
+    )
+    flips = cfg.INPUT.RANDOM_FLIP == "horizontal"
+    return [Draw(index, preparation, flips and random.random() < 0.5) for index in indices]

@@ -1,0 +1,102 @@
+"""The one image and box preparation that training and extraction share."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from detectron2.config import CfgNode
+from PIL import Image
+
+from ..errors import InputError
+from .images import Size
+
+# RoIAlign takes no samples from a box with no extent, and would pool zeros.
+_SMALLEST_EXTENT = 0.01
+
+
+class Prepared(NamedTuple):
+    pixels: np.ndarray  # uint8 (height, width, 3), in the model's channel order
+    boxes: np.ndarray  # float32 (N, 4), in those pixels
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Resizes an image and its boxes. No box is ever dropped or moved to another row."""
+
+    short_side: int  # 0 keeps the image's own size.
+    longest_side: int
+    channel_order: str = "RGB"
+    like_authors: bool = False
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Preparation":
+        """The test-time preparation."""
+        if cfg.INPUT.FORMAT not in ("RGB", "BGR"):
+            raise InputError(f"INPUT.FORMAT is {cfg.INPUT.FORMAT!r}; use RGB or BGR.")
+        if cfg.MODEL.VC.CONVENTIONS not in ("detectron2", "authors"):
+            raise InputError("MODEL.VC.CONVENTIONS must be detectron2 or authors.")
+        authors = cfg.MODEL.VC.CONVENTIONS == "authors"
+        return cls(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, cfg.INPUT.FORMAT, authors)
+
+    @property
+    def use_exif(self) -> bool:
+        return not self.like_authors
+
+    def __call__(
+        self, image: Image.Image, boxes: np.ndarray, frame: Size | None = None, flip: bool = False
+    ) -> Prepared:
+        """`boxes` are x1, y1, x2, y2 in an image of size `frame`, by default this one's."""
+        frame = frame or image.size
+        check_boxes(boxes, frame)
+        width, height = size = self.resized(image.size)
+        image = image.resize(size, Image.Resampling.BILINEAR)
+
+        last_pixel = int(self.like_authors)  # Their corners are inclusive.
+        corners = boxes.reshape(-1, 2, 2).clip(0, np.subtract(frame, last_pixel))
+        corners = corners * np.divide(size, frame)
+        if flip:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            corners[:, :, 0] = (width - last_pixel - corners[:, ::-1, 0]).clip(0)
+        corners[:, 0] = np.minimum(corners[:, 0], np.subtract(size, _SMALLEST_EXTENT))
+        corners[:, 1] = np.maximum(corners[:, 1], corners[:, 0] + _SMALLEST_EXTENT)
+
+        pixels = np.frombuffer(image.tobytes("raw", self.channel_order), np.uint8)
+        return Prepared(pixels.reshape(height, width, 3), corners.reshape(-1, 4).astype(np.float32))
+
+    def resized(self, size: Size) -> Size:
+        if self.short_side == 0:
+            return size
+        short, long = sorted(size)
+        if self.like_authors:
+            too_long = long / short * self.short_side > self.longest_side
+            new_short = round(self.longest_side * short / long) if too_long else self.short_side
+            new_long = int(new_short * long / short)
+        else:
+            exact_long = self.short_side / short * long
+            shrink = min(1, self.longest_side / exact_long)
+            new_short, new_long = (
+                int(self.short_side * shrink + 0.5),
+                int(exact_long * shrink + 0.5),
+            )
+        new_short, new_long = max(new_short, 1), max(new_long, 1)
+        return (new_short, new_long) if size[0] < size[1] else (new_long, new_short)
+
+
+def check_boxes(boxes: np.ndarray, size: Size) -> None:
+    """Refuse boxes that RoIAlign would pool as zeros, or from the wrong place, without a word."""
+    start, end = boxes[:, :2], boxes[:, 2:]
+    outside = ((end <= 0) & (start < 0)) | ((start >= size) & (end > size))
+    for wrong, fault in (
+        (~np.isfinite(boxes), "is not finite. Correct or remove it"),
+        (end < start, "ends before it starts. Give corners, not widths, and no negative sizes"),
+        (outside, f"is wholly outside the {size[0]} x {size[1]} image. Check the boxes' scale"),
+    ):
+        if wrong.any():
+            row = int(wrong.any(axis=1).argmax())
+            corners = ", ".join(f"{value:g}" for value in boxes[row])
+            raise InputError(f"Box {row}, with x1, y1, x2, y2 = {corners}, {fault}.")
+    if len(boxes) and 0 < boxes.max() <= 1.1 and min(size) > 2:
+        raise InputError(
+            "The boxes all lie within the first pixel, so they seem normalised. Multiply them by "
+            "the image's width and height."
+        )

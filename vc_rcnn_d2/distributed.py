@@ -1,0 +1,132 @@
+"""Process groups on GPUs (NCCL) and CPUs (gloo), from Detectron2's flags or from torchrun."""
+
+import os
+import pickle
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as multiprocessing
+from detectron2.utils import comm
+from torch import Tensor
+
+from .errors import InputError
+
+T = TypeVar("T")
+
+
+def sum_over_processes(values: Tensor) -> Tensor:
+    """Add `values` up over all processes, in place."""
+    if comm.get_world_size() > 1:
+        dist.all_reduce(values)
+    return values
+
+
+def launch(
+    main: Callable[[], object],
+    *,
+    device: str,
+    processes: int = 1,
+    machines: int = 1,
+    machine_rank: int = 0,
+    url: str = "auto",
+) -> None:
+    """Call `main` in every process of a run. Detectron2's own launcher cannot do so on CPUs."""
+    if device == "cuda" and processes > torch.cuda.device_count():
+        raise InputError(
+            f"--num-gpus is {processes}, and this machine has {torch.cuda.device_count()}."
+        )
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        local_rank, processes, machine_rank, world = (
+            int(os.environ[name])
+            for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "WORLD_SIZE")
+        )
+        _join(local_rank, main, device, processes, world // processes, machine_rank, "env://")
+    elif processes * machines == 1:
+        main()
+    else:
+        if url == "auto":
+            if machines > 1:
+                raise InputError("Several machines need --dist-url tcp://FIRST_MACHINE:PORT.")
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                url = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+        spawn(_join, processes, main, device, processes, machines, machine_rank, url)
+
+
+def spawn(work: Callable[..., T], count: int, *arguments: object) -> list[T]:
+    """`work(index, *arguments)` from each of `count` processes. Signals and errors are relayed."""
+    with tempfile.TemporaryDirectory() as folder:
+        group = multiprocessing.spawn(_child, (work, count, folder, *arguments), count, join=False)
+
+        def relay(*_: object) -> None:
+            for process in group.processes:
+                process.terminate()
+
+        status = 0
+        try:
+            with on_termination(relay):
+                while not group.join(grace_period=10):
+                    pass
+        except multiprocessing.ProcessExitedException as end:
+            status = end.exit_code if end.exit_code > 0 else 128 - end.exit_code
+        results = [pickle.loads(path.read_bytes()) for path in sorted(Path(folder).iterdir())]
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    if status:
+        sys.exit(status)
+    return results
+
+
+@contextmanager
+def on_termination(handler: Any) -> Iterator[None]:
+    previous = signal.signal(signal.SIGTERM, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _child(
+    index: int, work: Callable[..., object], count: int, folder: str, *arguments: object
+) -> None:
+    torch.set_num_threads(max(1, torch.get_num_threads() // count))
+    try:
+        result = work(index, *arguments)
+    except (InputError, OSError) as error:
+        result = error
+    Path(folder, f"{index:04d}").write_bytes(pickle.dumps(result))
+    if isinstance(result, Exception):
+        sys.exit(1)
+
+
+def _join(
+    local_rank: int,
+    main: Callable[[], object],
+    device: str,
+    processes: int,
+    machines: int,
+    machine_rank: int,
+    url: str,
+) -> None:
+    if device == "cuda":
+        torch.cuda.set_device(local_rank)
+    dist.init_process_group(
+        "nccl" if device == "cuda" else "gloo",
+        url,
+        timeout=timedelta(hours=2),  # Ranks wait for each other through the dictionary pass.
+        world_size=processes * machines,
+        rank=machine_rank * processes + local_rank,
+    )
+    # Detectron2 0.6 has no public way to tell `comm` which ranks share a machine.
+    comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes)
+    main()
+    dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""How well a model predicts, and how much its features know."""

@@ -1,0 +1,65 @@
+"""Prepared images that may share a forward pass without changing each other's features."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.images import Size
+from ..data.preparation import Prepared
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # uint8 (B, H, W, 3), padded on the right and below
+    sizes: list[Size]
+    boxes: list[np.ndarray]
+
+    def halves(self) -> list["Batch"]:
+        middle = len(self.sizes) // 2
+        parts = slice(middle), slice(middle, None)
+        return [Batch(self.pixels[part], self.sizes[part], self.boxes[part]) for part in parts]
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Padding changes features, so only images of one padded size go together."""
+
+    size_divisibility: int
+    max_pixels: int
+    max_images: int = 16
+
+    def padded(self, size: Size) -> Size:
+        step = max(self.size_divisibility, 1)
+        return -(-size[0] // step) * step, -(-size[1] // step) * step
+
+    def capacity(self, padded: Size) -> int:
+        """Always a power of two: each batch size has its own kernels to be chosen and cached."""
+        fitting = min(self.max_images, self.max_pixels // (padded[0] * padded[1]))
+        return 1 << max(fitting, 1).bit_length() - 1
+
+    def groups(self, sizes: Sequence[Size]) -> Iterator[list[int]]:
+        """Positions in `sizes`, batch by batch."""
+        by_size = defaultdict(list)
+        for place, size in enumerate(sizes):
+            by_size[self.padded(size)].append(place)
+        for padded, places in by_size.items():
+            count = self.capacity(padded)
+            while places:
+                while count > len(places):
+                    count //= 2
+                yield places[:count]
+                del places[:count]
+
+    def batches(self, images: Sequence[Prepared]) -> Iterator[tuple[list[int], Batch]]:
+        sizes = [(image.pixels.shape[1], image.pixels.shape[0]) for image in images]
+        for places in self.groups(sizes):
+            width, height = self.padded(sizes[places[0]])
+            pixels = np.zeros((len(places), height, width, 3), np.uint8)
+            for slot, place in zip(pixels, places, strict=True):
+                slot[: sizes[place][1], : sizes[place][0]] = images[place].pixels
+            own_sizes, boxes = [sizes[at] for at in places], [images[at].boxes for at in places]
+            yield places, Batch(torch.from_numpy(pixels), own_sizes, boxes)

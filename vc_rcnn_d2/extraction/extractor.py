@@ -1,0 +1,204 @@
+"""The one object that users need: an image and its boxes in, a feature for each box out."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import FrozenBatchNorm2d
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+
+from ..data.images import ImageLike, Size, load_image
+from ..data.preparation import Preparation, Prepared
+from ..errors import InputError, reading
+from ..files import StrPath
+from ..runtime import DTYPES, computing_in, default_device, resolve_precision, reuse_freed_memory
+from ..stores.record import as_boxes
+from ..weights import load_trained
+from .batch import Batch, Batching
+from .int8 import Int8Convolutions, Observer, Statistics
+
+PRECISIONS = (*DTYPES, "int8")
+# A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do at once.
+_BATCH_PIXELS = {"cpu": 600_000, "cuda": 20_000_000}
+_LEAST_AGREEMENT = 0.99
+
+
+def check_precision(precision: str, device: torch.device) -> None:
+    if precision == "int8" and device.type != "cpu":
+        raise InputError("int8 runs on CPUs only. Use the precision auto, or hide the GPU.")
+
+
+class FeatureExtractor:
+    """Region features from a trained model.
+
+    >>> extractor = FeatureExtractor.from_checkpoint("model_final.pth")
+    >>> extractor("photo.jpg", [[10, 20, 200, 180]]).shape
+    (1, 1024)
+    """
+
+    def __init__(
+        self, model: nn.Module, cfg: CfgNode, precision: str = "auto", device: str | None = None
+    ) -> None:
+        """Takes `model` over and converts it for inference; `of_copy` leaves it as it is."""
+        self.device = torch.device(device or default_device())
+        self.precision = resolve_precision(precision, self.device, PRECISIONS)
+        check_precision(self.precision, self.device)
+        self.agreement: tuple[float, float] | None = None  # int8's mean and lowest cosine
+        self.dtype = (
+            DTYPES.get(self.precision) or DTYPES[resolve_precision("auto", self.device, ())]
+        )
+        self.preparation = Preparation.from_config(cfg)
+        with torch.inference_mode(False):
+            self.model: Any = FrozenBatchNorm2d.convert_frozen_batchnorm(model)
+            self.model.eval().requires_grad_(False).to(self.device)
+            if not any(isinstance(part, nn.GroupNorm) for part in self.model.roi_heads.modules()):
+                self.model.roi_heads.box_head.to(self.dtype)
+        self.feature_dim: int = self.model.roi_heads.feature_dim
+        self.batching = Batching(
+            self.model.backbone.size_divisibility, _BATCH_PIXELS.get(self.device.type, 0)
+        )
+        if self.device.type == "cpu":
+            reuse_freed_memory()
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        path: StrPath,
+        precision: str = "auto",
+        *,
+        device: str | None = None,
+        config_file: StrPath | None = None,
+    ) -> "FeatureExtractor":
+        """Open our checkpoint, the authors', an exported folder or a Hugging Face name.
+
+        Args:
+            precision: "fp32", "bf16", "fp16", "int8", or "auto" for bf16 where it is native.
+            device: by default CUDA where there is one, and otherwise the CPU.
+            config_file: for the box features of a Detectron2 detector, its config.
+        """
+        trained = load_trained(path, config_file)
+        return cls(trained.model, trained.cfg, precision, device)
+
+    @classmethod
+    def of_copy(cls, model: nn.Module, cfg: CfgNode, precision: str) -> "FeatureExtractor":
+        """An extractor with the present weights of a model that goes on training."""
+        return cls(copy.deepcopy(model), cfg, precision, str(model.device))
+
+    def __call__(self, image: ImageLike, boxes: Any) -> np.ndarray:
+        """float32 (N, 1024), row i for box i.
+
+        Args:
+            image: a path, a PIL image, or RGB uint8 of shape (height, width, 3).
+            boxes: (N, 4) as x1, y1, x2, y2 in that image's pixels.
+        """
+        return self.extract_many([image], [boxes])[0]
+
+    def extract_many(self, images: Sequence[ImageLike], boxes: Sequence[Any]) -> list[np.ndarray]:
+        """What calling on each image would give, but batched."""
+        if len(images) != len(boxes):
+            raise InputError(f"There are {len(images)} images and {len(boxes)} sets of boxes.")
+        return self._extract(list(map(self.prepare, images, boxes)))
+
+    def calibrate(self, images: Sequence[ImageLike], boxes: Sequence[Any]) -> Statistics:
+        """Set int8 up from a few dozen typical images; keep the result for `use_calibration`.
+
+        A third of the images are held out to measure `agreement`. If that is poor, this raises.
+        """
+        return self.calibrate_prepared(list(map(self.prepare, images, boxes)))
+
+    def calibrate_prepared(self, images: Sequence[Prepared]) -> Statistics:
+        images = [image for image in images if len(image.boxes)]
+        if self.precision != "int8" or self.agreement is not None or len(images) < 2:
+            raise InputError("Calibrate once, in int8, on at least two images that have boxes.")
+        held_out, shown = images[::3], [image for at, image in enumerate(images) if at % 3]
+        fpn, floating = self.model.backbone, self.model.backbone.convolve
+        try:
+            self.agreement = (1.0, 1.0)
+            expected = np.concatenate(self._extract(held_out))
+            fpn.convolve = observer = Observer(fpn)
+            for _, batch in self.batching.batches(shown):
+                with torch.no_grad(), computing_in(self.dtype, self.device):
+                    for level in fpn(self.normalised(batch)).values():
+                        _ = level.merged
+            fpn.convolve, statistics = floating, observer.statistics()
+            fpn.convolve = Int8Convolutions(fpn, statistics)
+            found = np.concatenate(self._extract(held_out))
+        finally:
+            fpn.convolve, self.agreement = floating, None
+        cosines = torch.cosine_similarity(torch.from_numpy(expected), torch.from_numpy(found))
+        statistics["agreement"] = torch.stack([cosines.mean(), cosines.min()])
+        self.use_calibration(statistics)
+        return statistics
+
+    def use_calibration(self, statistics: Statistics) -> None:
+        mean, worst = statistics["agreement"].tolist()
+        if not mean >= _LEAST_AGREEMENT:
+            raise InputError(
+                f"int8 agrees poorly with floating point on these images: mean cosine {mean:.4f}, "
+                f"below {_LEAST_AGREEMENT}. Use the precision auto."
+            )
+        self.model.backbone.convolve = Int8Convolutions(self.model.backbone, statistics)
+        self.agreement = mean, worst
+
+    def _extract(self, prepared: Sequence[Prepared]) -> list[np.ndarray]:
+        results = {}
+        for places, batch in self.batching.batches(prepared):
+            rows = self.split_rows(self.forward(batch).cpu(), batch)
+            results |= dict(zip(places, map(self.checked, rows), strict=True))
+        return [results[place] for place in range(len(prepared))]
+
+    def prepare(self, image: ImageLike, boxes: Any, frame: Size | None = None) -> Prepared:
+        with reading("The boxes", "Give x1, y1, x2, y2 for each."):
+            if hasattr(boxes, "to"):  # A tensor or Detectron2's Boxes, on any device.
+                boxes = getattr(boxes, "tensor", boxes).detach().float().cpu().numpy()
+            boxes = as_boxes(boxes)
+        return self.preparation(load_image(image, frame, self.preparation.use_exif), boxes, frame)
+
+    @torch.no_grad()
+    def forward(self, batch: Batch) -> Tensor:
+        """The rows of all the batch's boxes, on the device, which may still be computing them."""
+        if self.precision == "int8" and self.agreement is None:
+            raise InputError(
+                "int8 needs a calibration: first call `calibrate` with typical images."
+            )
+        if not any(map(len, batch.boxes)):
+            return torch.empty(0, self.feature_dim, device=self.device)
+        try:
+            with computing_in(self.dtype, self.device):
+                levels = self.model.backbone(self.normalised(batch))
+                boxes = [Boxes(torch.from_numpy(one)) for one in batch.boxes]
+                return self.model.roi_heads.region_features(levels, boxes)
+        except torch.OutOfMemoryError:
+            if len(batch.sizes) == 1:
+                raise
+        levels = None  # Only here, past the handler, can the failed attempt's memory be freed.
+        return torch.cat([self.forward(half) for half in batch.halves()])
+
+    def normalised(self, batch: Batch) -> Tensor:
+        """`GeneralizedRCNN.preprocess_image` in one pass: (B, 3, H, W), channels last."""
+        pixels = batch.pixels.to(self.device, non_blocking=True)
+        # Whole rows at a time: broadcasting over three channels would not be vectorised.
+        scale = (1 / self.model.pixel_std.view(3)).repeat(pixels.shape[2])
+        shift = -self.model.pixel_mean.view(3).repeat(pixels.shape[2]) * scale
+        images = torch.empty_like(pixels, dtype=self.dtype)
+        torch.addcmul(shift, pixels.flatten(2), scale, out=images.flatten(2))
+        for image, (width, height) in zip(images, batch.sizes, strict=True):
+            image[height:].zero_()
+            image[:, width:].zero_()
+        return images.permute(0, 3, 1, 2)
+
+    @staticmethod
+    def split_rows(rows: Tensor, batch: Batch) -> list[np.ndarray]:
+        return [part.numpy().copy() for part in rows.split([len(one) for one in batch.boxes])]
+
+    def checked(self, features: np.ndarray) -> np.ndarray:
+        if not np.isfinite(features).all():
+            raise InputError(
+                f"The features are not finite in {self.precision}. Use bf16 or fp32; if they fail "
+                "too, the weights come from a run that diverged."
+            )
+        return features

@@ -1,0 +1,178 @@
+"""The trunk and the lateral connections in 8-bit integers, on oneDNN.
+
+A map is held as bytes q that stand for (q - zero) * step, with a step for each channel. oneDNN
+takes one step for a whole map, so the channels' steps are folded into the weights on either side.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from detectron2.layers import Conv2d
+from detectron2.modeling.backbone.resnet import BasicBlock, BottleneckBlock
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..modeling.backbone import FusedFPN, block_layers
+from ..modeling.convolution import Convolve, active_dtype, folded, geometry, is_foldable
+
+Statistics = dict[str, Tensor]  # "<layer>/peak" of each output and "<layer>/mean" of each input
+
+# 1 gives each channel its own range, which leaves the next layer's weights uneven; 0 gives all one.
+_PER_CHANNEL = 0.5
+_HEADROOM = 1.0
+
+
+def layer_names(fpn: nn.Module) -> dict[Conv2d, str]:
+    """The layers that run in int8. Refuses a backbone that this module does not understand."""
+    names = {layer: name for name, layer in fpn.named_modules() if isinstance(layer, Conv2d)}
+    if not (
+        isinstance(fpn, FusedFPN)
+        and all(is_foldable(layer) and layer.groups == 1 for layer in names)
+        and all(type(block) in (BasicBlock, BottleneckBlock) for block in _blocks(fpn))
+    ):
+        raise InputError("int8 needs a plain ResNet-FPN with batch norm. Use --precision auto.")
+    return {layer: name for layer, name in names.items() if layer not in fpn.output_convs}
+
+
+def _blocks(fpn: FusedFPN) -> Iterator[nn.Module]:
+    return (block for stage in fpn.bottom_up.stages for block in stage)
+
+
+class Observer:
+    """A `Convolve` that notes the ranges and means of the maps that pass through another."""
+
+    def __init__(self, fpn: FusedFPN) -> None:
+        self._convolve, self._names = fpn.convolve, layer_names(fpn)
+        self._seen: dict[str, list[Tensor]] = {}
+
+    def __call__(
+        self, layer: Conv2d, x: Tensor, *, relu: bool, residual: Tensor | None = None
+    ) -> Tensor:
+        mean = x.mean((0, 2, 3), dtype=torch.float32)
+        y = self._convolve(layer, x, relu=relu, residual=residual)
+        if name := self._names.get(layer):
+            rows = y.permute(0, 2, 3, 1).flatten(0, 2)
+            peak = (rows if relu else rows.abs()).amax(0).float()
+            self._seen.setdefault(f"{name}/peak", []).append(peak)
+            self._seen.setdefault(f"{name}/mean", []).append(mean)
+        return y
+
+    def statistics(self) -> Statistics:
+        return {
+            key: torch.stack(seen).amax(0) if key.endswith("peak") else torch.stack(seen).mean(0)
+            for key, seen in self._seen.items()
+        }
+
+
+@dataclass
+class _Code:
+    """How a map is held. Maps that are added share `shape`, and differ only in `step`."""
+
+    shape: Tensor
+    step: float
+    zero: int = 0
+
+    @classmethod
+    def covering(cls, peak: Tensor, shape: Tensor, signed: bool = False) -> "_Code":
+        top = max(float((peak / shape).max()) * _HEADROOM, 1e-12)
+        return cls(shape, top / 127, 128) if signed else cls(shape, top / 255)
+
+
+def _shape(*peaks: Tensor) -> Tensor:
+    peak = torch.stack(peaks).amax(0)
+    # A channel that the calibration barely woke must still have room.
+    return peak.clamp(min=max(float(peak.mean()) / 4, 1e-12)) ** _PER_CHANNEL
+
+
+class _Layer:
+    def __init__(
+        self, layer: Conv2d, mean: Tensor, source: _Code, result: _Code | None, added: _Code | None
+    ) -> None:
+        weight, bias = folded(layer)
+        exact = weight * source.shape.view(1, -1, 1, 1)
+        steps = exact.abs().amax((1, 2, 3)).clamp(min=1e-12) / 127
+        rounded = (exact / steps.view(-1, 1, 1, 1)).round()
+        # Rounding shifts each output by its error times the mean input; the bias takes that back.
+        error = rounded * steps.view(-1, 1, 1, 1) - exact
+        bias = bias - error.sum((2, 3)) @ (mean / source.shape)
+        if result is not None:
+            steps, bias = steps / result.shape, bias / result.shape
+        self.source, self.result, self.added = source, result, added
+        self.window = geometry(layer)
+        self.steps, self.bias = steps, bias
+        self.zeros = torch.zeros_like(steps, dtype=torch.long)
+        self.weight = torch.ops.onednn.qconv_prepack(
+            rounded.to(torch.int8), steps, source.step, source.zero, *self.window, None
+        )
+
+    def __call__(
+        self, x: Tensor, relu: bool, residual: Tensor | None, dtype: torch.dtype
+    ) -> Tensor:
+        convolve = torch.ops.onednn.qconv2d_pointwise
+        inputs = x, self.source.step, self.source.zero, self.weight, self.steps, self.zeros
+        output = (self.result.step, self.result.zero, None) if self.result else (1.0, 0, dtype)
+        then = "relu" if relu else "none", [], ""
+        if residual is None:
+            return convolve(*inputs, self.bias, *self.window, *output, *then)
+        added = (self.added.step, self.added.zero) if self.added else (1.0, 0)
+        return convolve.binary(
+            *inputs, residual, self.bias, *self.window, *output, *added, "sum", 1.0, *then
+        )
+
+
+class Int8Convolutions:
+    """A `Convolve` whose trunk maps are bytes. The pyramid comes out in floating point."""
+
+    def __init__(self, fpn: FusedFPN, statistics: Statistics) -> None:
+        self._floating: Convolve = fpn.convolve
+        self._names, self._statistics = layer_names(fpn), statistics
+        self._layers: dict[Conv2d, _Layer] = {}
+        trunk = fpn.bottom_up
+        self._stem = trunk.stem.conv1
+        self._pixels = _Code.covering(torch.ones(3), torch.ones(3), signed=True)
+
+        code = self._own_code(self._stem)
+        self._stem_code = code
+        stage_codes = {}
+        for name, stage in zip(trunk.stage_names, trunk.stages, strict=True):
+            blocks = [block_layers(block) for block in stage]
+            # A stage's blocks add to one stream, so they must scale its channels alike.
+            shape = (
+                code.shape if blocks[0][0] is None else _shape(*(self._peak(b[-1]) for b in blocks))
+            )
+            for shortcut, *inner, last in blocks:
+                added = code
+                if shortcut is not None:
+                    added = _Code.covering(self._peak(shortcut), shape, signed=True)
+                    self._add(shortcut, code, added)
+                for layer in inner:
+                    code = self._add(layer, code, self._own_code(layer))
+                code = self._add(last, code, _Code.covering(self._peak(last), shape), added)
+            stage_codes[name] = code
+        for name, lateral in zip(fpn.in_features[::-1], fpn.lateral_convs, strict=True):
+            self._add(lateral, stage_codes[name], None)
+
+    def __call__(
+        self, layer: Conv2d, x: Tensor, *, relu: bool, residual: Tensor | None = None
+    ) -> Tensor:
+        if layer in self._layers:
+            return self._layers[layer](x, relu, residual, active_dtype(torch.empty(0)))
+        y = self._floating(layer, x, relu=relu, residual=residual)
+        if layer is self._stem:
+            c = self._stem_code
+            return (y.float() / (c.shape * c.step).view(1, -1, 1, 1)).round_().clamp_(0, 255).byte()
+        return y
+
+    def _peak(self, layer: Conv2d) -> Tensor:
+        return self._statistics[f"{self._names[layer]}/peak"]
+
+    def _own_code(self, layer: Conv2d) -> _Code:
+        return _Code.covering(self._peak(layer), _shape(self._peak(layer)))
+
+    def _add(
+        self, layer: Conv2d, source: _Code, result: _Code | None, added: _Code | None = None
+    ) -> _Code:
+        mean = self._statistics[f"{self._names[layer]}/mean"]
+        self._layers[layer] = _Layer(layer, mean, source, result, added)
+        return result or source

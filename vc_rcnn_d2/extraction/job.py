@@ -1,0 +1,147 @@
+"""One shard of an extraction, from the user's files to the store."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from tqdm import tqdm
+
+from ..data.images import load_image
+from ..data.matching import ImageFolders
+from ..errors import InputError
+from ..runtime import default_device, resolve_precision
+from ..stores import FORMATS, Failure, Joined, Store, open_stores
+from ..stores.job import Job, Outcome
+from ..stores.output import Output
+from ..stores.shard import WHOLE, Shard
+from ..weights import load_trained
+from . import detectors
+from .calibration import calibrate_job
+from .extractor import PRECISIONS, FeatureExtractor, check_precision
+from .pipeline import extract_records
+
+T = TypeVar("T")
+
+
+@dataclass
+class Extraction:
+    """The options of `vc-rcnn extract`."""
+
+    weights: str
+    images: Sequence[Path]
+    output: Path
+    boxes: Sequence[Path] = ()
+    format: str = "npy"
+    precision: str = "auto"
+    join: Sequence[Path] | None = None  # Empty: the base features are in the box source.
+    config_file: Path | None = None
+    detector: str | None = None
+    detector_config: Path | None = None
+    selection: detectors.Selection = field(default_factory=detectors.Selection)
+    workers: int | None = None
+
+    @property
+    def detected_boxes(self) -> Path:
+        is_file = self.format.startswith(("hdf5", "tsv"))
+        return Path(f"{self.output.with_suffix('') if is_file else self.output}_boxes")
+
+    def run(self, shard: Shard = WHOLE, device: str | None = None) -> Outcome:
+        where, layout = torch.device(device or default_device()), FORMATS[self.format]
+        precision = resolve_precision(self.precision, where, PRECISIONS)
+        check_precision(precision, where)
+        trained = load_trained(self.weights, self.config_file)
+        source, paths = self._source(shard, where, trained.cfg.MODEL.VC.CONVENTIONS != "authors")
+        layout.check_source(source, supplied=["size"])
+
+        settings = {
+            "weights_sha256": trained.fingerprint(),
+            "precision": precision,
+            "joined": self.join is not None,
+        }
+        with closing(Output(self.output, layout, shard)) as output:
+            adopting = ("precision",) if self.precision == "auto" else ()
+            precision = output.agree_on(settings, adopting)["precision"]
+            job = Job(output, source, paths)
+            if job.pending:
+                extractor = FeatureExtractor(trained.model, trained.cfg, precision, str(where))
+                if precision == "int8":
+                    calibrate_job(extractor, output, source, paths)
+                fill(job, extractor, paths, self.workers)
+            return job.finish()
+
+    def _source(
+        self, shard: Shard, device: torch.device, use_exif: bool
+    ) -> tuple[Store, Mapping[str, str]]:
+        folders = ImageFolders(self.images)
+        if self.detector is not None:
+            images = detectors.ImageList(folders)
+            failures = self._detect(self.detector, images, shard, device, use_exif)
+            return detectors.DetectedBoxes(images, self.detected_boxes, failures), images.paths
+
+        boxes = open_stores(self.boxes)
+        base = [] if self.join is None else [open_stores(self.join) if self.join else boxes]
+        source = Joined(boxes, base)
+        first = next(boxes.readable(boxes.names), None)
+        if first is not None and first.boxes is None:
+            raise InputError(
+                f"{boxes.path} holds features but no boxes. Give its boxes as --boxes."
+            )
+        for store in base:
+            if (first := next(store.readable(store.names), None)) and first.features is None:
+                raise InputError(f"{store.path} holds no features to join. Give --join STORE.")
+        return source, folders.match(boxes.names, boxes.path)
+
+    def _detect(
+        self,
+        name: str,
+        images: detectors.ImageList,
+        shard: Shard,
+        device: torch.device,
+        use_exif: bool,
+    ) -> dict[str, str]:
+        detector: detectors.Detector = (
+            detectors.Detectron2Detector(name, self.detector_config, device)
+            if self.detector_config
+            else detectors.HuggingFaceDetector(name, device)
+        )
+        settings = {"detector_sha256": detectors.fingerprint(detector), "exif": use_exif}
+        with closing(Output(self.detected_boxes, FORMATS["npy"], shard)) as output, torch.no_grad():
+            output.agree_on(settings | asdict(self.selection))
+            job = Job(output, images, images.paths)
+            for key in progress(job.pending, job, "detecting"):
+                try:
+                    image = load_image(images.paths[key], use_exif=use_exif)
+                    job.save(images.read(key), self.selection(*detector(image), image.size))
+                except InputError as error:
+                    job.fail(key, str(error))
+            return job.finish().failures
+
+
+def fill(
+    job: Job, extractor: FeatureExtractor, paths: Mapping[str, str], workers: int | None = None
+) -> None:
+    outcomes = extract_records(extractor, job.source, paths, job.pending, workers)
+    for outcome in progress(outcomes, job, f"extracting in {extractor.precision}"):
+        if isinstance(outcome, Failure):
+            job.fail(*outcome)
+        else:
+            job.save(*outcome)
+
+
+def progress(steps: Iterable[T], job: Job, description: str) -> Iterable[T]:
+    """A bar on a terminal, and a line every half minute in a log."""
+    interval = 0.1 if sys.stderr.isatty() else 30
+    done = job.total - len(job.pending)
+    return tqdm(
+        steps,
+        description,
+        job.total,
+        initial=done,
+        unit="image",
+        mininterval=interval,
+        maxinterval=60,
+    )

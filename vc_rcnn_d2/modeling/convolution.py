@@ -1,0 +1,188 @@
+"""Convolution, frozen batch norm, residual sum and ReLU as one kernel, in training too."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+import torch.nn.functional as F
+from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from torch import Tensor
+
+mkldnn = torch.ops.mkldnn
+
+
+class Convolve(Protocol):
+    def __call__(
+        self, layer: Conv2d, x: Tensor, *, relu: bool, residual: Tensor | None = None
+    ) -> Tensor:
+        """layer(x) + residual, then ReLU if asked. The residual may be overwritten."""
+
+
+def is_foldable(layer: Conv2d) -> bool:
+    return layer.norm is None or isinstance(layer.norm, FrozenBatchNorm2d)
+
+
+def frozen_norm(layer: Conv2d) -> tuple[Tensor, Tensor]:
+    """The layer's norm as a factor on its weight, (C, 1, 1, 1), and a shift of its output, (C,)."""
+    norm = layer.norm
+    if norm is None:
+        ones = layer.weight.new_ones(layer.out_channels)
+        return ones.view(-1, 1, 1, 1), torch.zeros_like(ones)
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
+
+
+def folded(layer: Conv2d) -> tuple[Tensor, Tensor]:
+    """The weight and bias of the one convolution that equals the layer with its norm."""
+    scale, shift = frozen_norm(layer)
+    return layer.weight * scale, shift if layer.bias is None else shift + layer.bias * scale.view(
+        -1
+    )
+
+
+def geometry(layer: Conv2d) -> tuple[Any, Any, Any, int]:
+    return layer.stride, layer.padding, layer.dilation, layer.groups
+
+
+def active_dtype(x: Tensor) -> torch.dtype:
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+@dataclass
+class _Constants:
+    stamp: tuple[object, ...]
+    scale: Tensor
+    shift: Tensor
+    kernel: tuple[Tensor, Tensor] | None = None
+
+
+class FusedConvolutions:
+    """A `Convolve` that leaves the layers as they are, and keeps what it derives from them."""
+
+    def __init__(self) -> None:
+        self._constants: dict[Conv2d, _Constants] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()  # oneDNN's packed weights cannot be copied or pickled.
+
+    def __call__(
+        self, layer: Conv2d, x: Tensor, *, relu: bool, residual: Tensor | None = None
+    ) -> Tensor:
+        if not is_foldable(layer):
+            return _finish(layer(x), residual, relu)
+        dtype = active_dtype(x)
+        x = x.to(dtype, memory_format=torch.channels_last)
+        if residual is not None:
+            residual = residual.to(dtype, memory_format=torch.channels_last)
+        constants = self._constants_of(layer, dtype)
+
+        tracked = x.requires_grad or (residual is not None and residual.requires_grad)
+        if layer.weight.requires_grad or tracked:
+            bias = constants.shift
+            if layer.bias is not None:
+                bias = bias + (layer.bias * constants.scale.view(-1)).to(dtype)
+            return _Trainable.apply(x, layer.weight, bias, residual, constants.scale, layer, relu)
+        if constants.kernel is None:
+            constants.kernel = _packed(layer, x)
+        return _fused(layer, x, *constants.kernel, residual, relu, overwrite=True)
+
+    def _constants_of(self, layer: Conv2d, dtype: torch.dtype) -> _Constants:
+        # Loading weights raises their version counters, and moving them changes their address.
+        frozen = [tensor for tensor in layer._parameters.values() if tensor is not None]
+        frozen = [tensor for tensor in frozen if not tensor.requires_grad]
+        frozen += layer.norm._buffers.values() if layer.norm is not None else ()
+        versions = [tensor._version for tensor in frozen if tensor is not None]
+        stamp = (dtype, torch.is_inference_mode_enabled(), layer.weight.data_ptr(), *versions)
+        known = self._constants.get(layer)
+        if known is None or known.stamp != stamp:
+            scale, shift = frozen_norm(layer)
+            known = self._constants[layer] = _Constants(stamp, scale, shift.to(dtype))
+        return known
+
+
+class _Trainable(torch.autograd.Function):
+    """The fused kernels have no gradient of their own."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        residual: Tensor | None,
+        scale: Tensor,
+        layer: Conv2d,
+        relu: bool,
+    ) -> Tensor:
+        kernel = torch.empty_like(weight, dtype=x.dtype, memory_format=torch.channels_last)
+        torch.mul(weight, scale, out=kernel)
+        y = _fused(layer, x, kernel, bias, residual, relu, overwrite=False)
+        ctx.save_for_backward(x, kernel, scale, y if relu else None)
+        ctx.geometry = geometry(layer)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, kernel, scale, rectified = ctx.saved_tensors
+        grad = grad.contiguous(memory_format=torch.channels_last)
+        if rectified is not None:
+            grad = torch.ops.aten.threshold_backward.default(grad, rectified, 0)
+        *window, groups = ctx.geometry
+        grad_x, grad_kernel, grad_bias = torch.ops.aten.convolution_backward.default(
+            grad, x, kernel, [len(kernel)], *window, False, [0, 0], groups, ctx.needs_input_grad[:3]
+        )
+        grad_weight = grad_kernel * scale if ctx.needs_input_grad[1] else None
+        grad_residual = grad if ctx.needs_input_grad[3] else None
+        return grad_x, grad_weight, grad_bias, grad_residual, None, None, None
+
+
+def _runs_on_onednn(x: Tensor) -> bool:
+    if not (x.is_cpu and torch.backends.mkldnn.is_available()):
+        return False
+    if x.dtype == torch.bfloat16:
+        return mkldnn._is_mkldnn_bf16_supported()
+    return x.dtype == torch.float32
+
+
+def _packed(layer: Conv2d, x: Tensor) -> tuple[Tensor, Tensor]:
+    weight, bias = folded(layer)
+    weight = weight.to(x.dtype, memory_format=torch.channels_last)
+    if _runs_on_onednn(x):
+        stride, padding, *rest = geometry(layer)
+        weight = mkldnn._reorder_convolution_weight(weight, padding, stride, *rest, x.shape)
+    return weight, bias.to(x.dtype)
+
+
+def _fused(
+    layer: Conv2d,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    residual: Tensor | None,
+    relu: bool,
+    *,
+    overwrite: bool,
+) -> Tensor:
+    stride, padding, dilation, groups = window = geometry(layer)
+    if _runs_on_onednn(x):
+        convolution = weight, bias, padding, stride, dilation, groups
+        if residual is None:
+            return mkldnn._convolution_pointwise(
+                x, *convolution, "relu" if relu else "none", [], ""
+            )
+        # The variant that is not in place transposes the residual, which is slower than a copy.
+        total = residual if overwrite else residual.clone()
+        then = "add", 1.0, "relu" if relu else None, [], ""
+        return mkldnn._convolution_pointwise_.binary(total, x, *convolution, *then)
+    if x.is_cuda and relu and torch.version.hip is None:
+        if residual is None:
+            return torch.cudnn_convolution_relu(x, weight, bias, *window)
+        return torch.cudnn_convolution_add_relu(x, weight, residual, 1, bias, *window)
+    return _finish(F.conv2d(x, weight, bias, *window), residual, relu)
+
+
+def _finish(y: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    if residual is not None:
+        y += residual
+    return y.relu_() if relu else y

@@ -1,0 +1,59 @@
+"""The device, the precision and the allocator that a model runs with."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from .errors import InputError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def resolve_precision(precision: str, device: torch.device, allowed: tuple[str, ...]) -> str:
+    if precision == "auto":
+        return "bf16" if has_native_bfloat16(device) else "fp32"
+    if precision not in allowed:
+        raise InputError(f"The precision is {precision!r}; use auto, {', '.join(allowed)}.")
+    return precision
+
+
+@contextmanager
+def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    """Autocast to `dtype`. float32 means all 24 bits, so TF32 is off."""
+    backends = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = [backend.allow_tf32 for backend in backends]
+    try:
+        for backend in backends:
+            backend.allow_tf32 = False
+        reduced = dtype != torch.float32
+        with torch.autocast(device.type, dtype if reduced else None, enabled=reduced):
+            yield
+    finally:
+        for backend, allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = allowed
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed feature maps, up to 1 GB, for the next image.
+
+    By default it returns them to the kernel, and faulting them in again can take longer than the
+    convolution that fills them.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 29)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)

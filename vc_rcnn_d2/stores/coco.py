@@ -1,0 +1,119 @@
+"""COCO instances (LVIS's, Roboflow's and labelme's too) and COCO detection results."""
+
+from array import array
+from collections import Counter, defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, reading
+from ..files import read_json
+from .record import Record, Store, key_of_id
+
+
+class _Table:
+    """Takes each annotation as the parser finishes it: millions of dicts would fill the memory."""
+
+    def __init__(self) -> None:
+        self.corners = array("f")
+        self.image_keys: list[str] = []
+        self.category_keys: list[str] = []
+        self.crowd = bytearray()
+        self._keys: dict[object, str] = {}
+
+    def absorb(self, entry: dict[str, Any]) -> Any:
+        """An annotation becomes its row number; anything else stays as it is."""
+        if "image_id" not in entry:
+            return entry
+        try:
+            x, y, width, height = map(float, entry["bbox"])
+        except (KeyError, TypeError, ValueError):
+            return entry
+        self.corners.extend((x, y, x + width, y + height))
+        self.image_keys.append(self._key(entry["image_id"]))
+        self.category_keys.append(self._key(entry.get("category_id")))
+        self.crowd.append(entry.get("iscrowd") in (1, "1"))
+        return len(self.crowd) - 1
+
+    def _key(self, value: object) -> str:
+        return self._keys.get(value) or self._keys.setdefault(value, key_of_id(value))
+
+
+class CocoStore(Store):
+    """An image's boxes are all its annotations, crowds included, in the file's order."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        table = _Table()
+        content = read_json(path, object_hook=table.absorb)
+        self._corners = np.frombuffer(table.corners, np.float32).reshape(-1, 4)
+        self._category_keys, self._crowd = table.category_keys, table.crowd
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._rows: dict[str, array] = defaultdict(partial(array, "l"))
+        self._damage: dict[str, str] = {}
+
+        with reading(path, "Give COCO instances, or a list of COCO detection results."):
+            if isinstance(content, list):
+                content = {"images": [], "annotations": content}
+            self._categories = content.get("categories", [])
+            for image in content["images"]:
+                self._add_image(image)
+            for entry in content["annotations"]:
+                if isinstance(entry, int):
+                    key = table.image_keys[entry]
+                    self._rows[key].append(entry)
+                else:
+                    key = key_of_id(entry["image_id"])
+                    self._damage[key] = (
+                        f"annotation {entry.get('id', '')} has bbox {entry.get('bbox')}, "
+                        "not [x, y, width, height]"
+                    )
+                self.names.setdefault(key, None)
+            if self._damage and not table.crowd:
+                raise ValueError("no annotation has a bbox")
+
+    def _add_image(self, image: dict[str, Any]) -> None:
+        key = key_of_id(image["id"])
+        # LVIS v1 names its images only by address.
+        name = image.get("file_name") or "/".join((image.get("coco_url") or "").split("/")[-2:])
+        self._add(key, name or None)
+        width, height = (int(float(image.get(side) or 0)) for side in ("width", "height"))
+        if width > 0 and height > 0:
+            self._sizes[key] = width, height
+
+    def load(self, key: str, with_features: bool) -> Record:
+        if key in self._damage:
+            raise ValueError(self._damage[key])
+        rows = np.asarray(self._rows.get(key, ()), dtype=np.intp)
+        return Record(key, boxes=self._corners[rows], size=self._sizes.get(key))
+
+    def labels(self, key: str) -> list[str | None]:
+        """The category id of each of the image's boxes, or None for a crowd."""
+        rows = self._rows.get(key, ())
+        return [None if self._crowd[row] else self._category_keys[row] for row in rows]
+
+    def classes(self) -> dict[str, str]:
+        """Class names by category id, in the order of the ids."""
+        with reading(f"The categories of {self.path}", "Each needs an id and a name."):
+            used = set(self._category_keys)
+            parents = {
+                category.get("supercategory")
+                for category in self._categories
+                if key_of_id(category["id"]) in used
+            }
+            names = {
+                key: str(category["name"])
+                for category in self._categories
+                if (key := key_of_id(category["id"])) in used
+                # Roboflow lists the project itself as a first category.
+                or not (category.get("supercategory") == "none" and category["name"] in parents)
+            }
+        if not names:
+            raise InputError(f"{self.path} lists no categories. Give a COCO instances file.")
+        repeats = Counter(names.values())
+        return {
+            key: names[key] if repeats[names[key]] == 1 else f"{names[key]} ({key})"
+            for key in sorted(names, key=lambda key: (len(key), key))
+        }

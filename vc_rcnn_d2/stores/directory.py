@@ -1,0 +1,44 @@
+"""What the formats with one file for each image share."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from .record import Store, key_of_name
+
+
+def walk(folder: str | Path, suffixes: Collection[str]) -> Iterator[str]:
+    """Names relative to `folder`, through subfolders and links, without hidden files."""
+    visited = set()
+    for parent, subfolders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        inner = os.path.relpath(parent, folder)
+        for name in sorted(files):
+            if name[name.rfind(".") :].lower() in suffixes and not name.startswith("."):
+                yield name if inner == "." else f"{inner}/{name}"
+
+
+def keys_of_names(names: Collection[str]) -> list[str]:
+    """Ids from file names alone, or with their subfolders if two would otherwise be equal."""
+    keys = [key_of_name(name.rpartition("/")[2]) for name in names]
+    return keys if len(set(keys)) == len(keys) else [key_of_name(name) for name in names]
+
+
+class DirectoryStore(Store):
+    def __init__(self, path: Path, file_names: Collection[str]) -> None:
+        super().__init__(path)
+        stems = [name.rpartition(".")[0] for name in file_names]
+        self._file_names = {}
+        for key, stem, file_name in zip(keys_of_names(stems), stems, file_names, strict=True):
+            self._add(key, None if stem == key else stem)
+            self._file_names[key] = file_name
+
+    def file_of(self, key: str) -> str:
+        return f"{self.path}/{self._file_names[key]}"
+
+    def files(self) -> Iterable[str]:
+        return map(self.file_of, self.names)

@@ -1,0 +1,117 @@
+"""What a writer declares: how it lays records out, and which records it cannot hold."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError, listing
+from .record import Record, Store, integer_id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    name: str
+    needs: tuple[str, ...] = ()  # "boxes", "size", or keys of `extras`
+    integer_ids: bool = False
+    max_rows: int | None = None
+    equal_rows: bool = False
+    zero_rows_are_padding: bool = False
+
+    def check_record(self, record: Record, supplied: Sequence[str] = ()) -> None:
+        lacking = [
+            field
+            for field in self.needs
+            if field not in supplied and getattr(record, field, record.extras.get(field)) is None
+        ]
+        if lacking:
+            raise InputError(
+                f"The format {self.name} needs each image's {' and '.join(lacking)}, which image "
+                f"{record.key} lacks. Give --boxes that have them, or use --format npy."
+            )
+
+    def check_rows(self, features: np.ndarray) -> None:
+        if self.zero_rows_are_padding and (empty := features.sum(1) <= 0).any():
+            raise InputError(
+                f"Row {empty.argmax()} sums to zero or less, so {self.name} would lose it as "
+                "padding. Use another format."
+            )
+
+    def check_source(self, source: Store, supplied: Sequence[str] = ()) -> None:
+        """Refuse, before any work, a source that this format would mangle."""
+        if first := next(source.readable(source.names), None):
+            self.check_record(first, supplied)
+        if self.integer_ids:
+            _check_integer_ids(source)
+        if self.max_rows is None and not self.equal_rows:
+            return
+        counts = {
+            record.key: len(record.boxes)
+            for record in source.readable(source.names, with_features=False)
+            if record.boxes is not None
+        }
+        usual = next(iter(counts.values()), 0)
+        misfits = [
+            f"image {key} has {count}"
+            for key, count in counts.items()
+            if (count != usual if self.max_rows is None else count > self.max_rows)
+        ]
+        if misfits:
+            rule = f"at most {self.max_rows}" if self.max_rows else f"the same number ({usual}) of"
+            raise InputError(
+                f"The format {self.name} holds {rule} boxes for each image, so it would lose or "
+                f"invent rows of {source.path}. Use another format.{listing(misfits, 5)}"
+            )
+
+
+def _check_integer_ids(source: Store) -> None:
+    seen: dict[int, str] = {}
+    for key in source.names:
+        try:
+            number = integer_id(key)
+        except InputError:
+            if next(source.readable([key]), None) is None:
+                continue  # A damaged row, which the job will list.
+            raise
+        if seen.setdefault(number, key) != key:
+            raise InputError(f"Images {seen[number]} and {key} share one number. Use --format npy.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderFormat(Format):
+    """Files for each image. `encode` names each by what follows the output's path."""
+
+    encode: Callable[[Record], dict[str, bytes]]
+    folders: tuple[str, ...] = ("",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileFormat(Format):
+    """One file for all images, perhaps with companions. `write` also gets the record count."""
+
+    write: Callable[[Sequence[Path], Iterable[Record], int], None]
+    paths: Callable[[Path], list[Path]] = lambda output: [output]
+
+
+def npy_bytes(array: np.ndarray | None) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, np.asarray(array), allow_pickle=False)
+    return buffer.getvalue()
+
+
+def npz_bytes(**arrays: object) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)  # type: ignore[arg-type]
+    return buffer.getvalue()
+
+
+def file_stem(key: str) -> str:
+    """An id as a file name. It may have subfolders, but never leads out of the store."""
+    parts = key.split("/")
+    if any(
+        not part or part[0] == "." or "\0" in part or len(part.encode()) > 230 for part in parts
+    ):
+        raise InputError(f"The id {key!r} cannot be a file name. Rename it, or use --format tsv.")
+    return key

@@ -1,0 +1,29 @@
+"""Detectron2's precomputed proposals, in the file's order: its own loader sorts and drops."""
+
+from pathlib import Path
+
+from ..errors import reading
+from ..files import unpickle
+from .record import Record, Store, as_boxes, key_of_id
+
+_XYXY, _XYWH = 0, 1  # Detectron2's BoxMode
+
+
+class ProposalStore(Store):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with reading(path, "Give a Detectron2 proposal file."), open(path, "rb") as file:
+            content = unpickle(file)
+            keys = [key_of_id(one) for one in content["indexes" if "indexes" in content else "ids"]]
+            self._boxes = dict(zip(keys, content["boxes"], strict=True))
+            self._mode = content.get("bbox_mode", _XYXY)
+            if self._mode not in (_XYXY, _XYWH):
+                raise ValueError("its bbox_mode is neither XYXY_ABS nor XYWH_ABS")
+        for key in keys:
+            self._add(key)
+
+    def load(self, key: str, with_features: bool) -> Record:
+        boxes = as_boxes(self._boxes[key]).copy()
+        if self._mode == _XYWH:
+            boxes[:, 2:] += boxes[:, :2]
+        return Record(key, boxes)

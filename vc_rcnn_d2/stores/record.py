@@ -1,0 +1,127 @@
+"""The record type in which every reader and writer meets, and what a reader provides."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError, reading
+
+MAX_BOXES = 10_000
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif"}
+
+
+@dataclass
+class Record:
+    """What is known of one image. Row i of `features` belongs to row i of `boxes`."""
+
+    key: str
+    boxes: np.ndarray | None = None  # float32 (N, 4): x1, y1, x2, y2 in pixels
+    features: np.ndarray | None = None  # float32 (N, D)
+    size: tuple[int, int] | None = (
+        None  # Width and height of the image that the boxes were made for
+    )
+    image_name: str | None = None
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # Such as a detector's cls_prob
+
+    def complete(self) -> tuple[np.ndarray, np.ndarray, int, int]:
+        """Boxes, features, width and height, for a format that has declared that it needs them."""
+        assert self.boxes is not None and self.features is not None and self.size is not None
+        return self.boxes, self.features, *self.size
+
+
+class Failure(NamedTuple):
+    key: str
+    cause: str
+
+
+class Store(ABC):
+    """Records by key. Only the index is in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.names: dict[str, str | None] = {}  # Each key in order, with its image's name if known
+
+    @abstractmethod
+    def load(self, key: str, with_features: bool) -> Record:
+        """The record as stored; the features may be left out unless asked for."""
+
+    def files(self) -> Iterable[Path | str]:
+        """The files whose change would change a record."""
+        return [self.path]
+
+    def read(self, key: str, with_features: bool = True) -> Record:
+        """The checked record, or an `InputError` that concerns this record alone."""
+        with reading(f"{self.path}, image {key},", "Repair or remove that record."):
+            record = self.load(key, with_features)
+            record.image_name = record.image_name or self.names[key]
+            if record.size is not None:
+                record.size = int(record.size[0]), int(record.size[1])
+                if min(record.size) < 1:
+                    raise ValueError(f"the image size is {record.size}")
+            if record.boxes is not None:
+                record.boxes = as_boxes(record.boxes)
+            if not with_features:
+                record.features = None
+            if record.features is not None:
+                record.features = np.ascontiguousarray(record.features, dtype=np.float32)
+                if record.features.ndim != 2:
+                    raise ValueError(f"features have shape {record.features.shape}, not (N, D)")
+                if record.boxes is not None and len(record.boxes) != len(record.features):
+                    rows = len(record.features)
+                    raise ValueError(f"{len(record.boxes)} boxes, but {rows} rows of features")
+        return record
+
+    def readable(self, keys: Iterable[str], with_features: bool = True) -> Iterator[Record]:
+        """For looking ahead only: whoever does the work reports the records that this skips."""
+        for key in keys:
+            with suppress(InputError):
+                yield self.read(key, with_features)
+
+    def _add(self, key: str, name: str | None = None) -> None:
+        if key in self.names:
+            raise InputError(f"{self.path} has image {key} twice. Remove one, or split the source.")
+        self.names[key] = name
+
+
+def as_boxes(values: object) -> np.ndarray:
+    boxes = np.asarray(values, dtype=np.float32)
+    if boxes.shape[:1] == (0,):
+        return np.zeros((0, 4), np.float32)
+    if boxes.ndim != 2 or boxes.shape[1] != 4:
+        raise ValueError(f"boxes have shape {boxes.shape}, not (N, 4)")
+    if len(boxes) > MAX_BOXES:
+        raise ValueError(f"{len(boxes)} boxes, and the limit is {MAX_BOXES} for one image")
+    return boxes
+
+
+def key_of_id(image_id: object) -> str:
+    """9, 9.0 and "9" are one id."""
+    if isinstance(image_id, float) and image_id.is_integer():
+        image_id = int(image_id)
+    return str(image_id)
+
+
+def key_of_name(name: str) -> str:
+    """The id in a file name: COCO's names stand for their number, and others for themselves."""
+    stem = without_image_suffix(name)
+    coco = re.fullmatch(r"(?:.*/)?(?:COCO_\w+?\d{4}_)?(\d{12})", stem, re.IGNORECASE | re.ASCII)
+    return str(int(coco[1])) if coco else stem
+
+
+def without_image_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if dot and f".{suffix.lower()}" in IMAGE_SUFFIXES else name
+
+
+def integer_id(key: str) -> int:
+    """The id as VQA and captioning loaders parse it: the number after the last underscore."""
+    digits = PurePosixPath(key).name.rpartition("_")[2]
+    if not (digits.isascii() and digits.isdigit()):
+        raise InputError(f"This format needs integer image ids, not {key!r}. Use --format npy.")
+    return int(digits)

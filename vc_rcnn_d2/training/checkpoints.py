@@ -1,0 +1,32 @@
+"""The checkpoints in a run's directory, under the names that Detectron2 gives them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..files import UNFINISHED, write_text
+
+FINAL = "model_final.pth"
+_POINTER = "last_checkpoint"
+
+
+def last_checkpoint(directory: Path) -> Path | None:
+    pointer = directory / _POINTER
+    named = directory / pointer.read_text().strip() if pointer.exists() else directory
+    # A run may be killed between a checkpoint and its pointer.
+    candidates = [named, directory / FINAL, *reversed(_periodic(directory))]
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def keep_checkpoint(directory: Path, name: str, save: Callable[[Path], None], kept: int) -> None:
+    """Save, point to the new file, and only then remove older ones."""
+    for leftover in directory.glob(f".*{UNFINISHED}"):
+        leftover.unlink()
+    save(directory / name)
+    write_text(directory / _POINTER, name)
+    for old in _periodic(directory)[: -max(kept, 1)]:
+        if old.name != name:
+            old.unlink()
+
+
+def _periodic(directory: Path) -> list[Path]:
+    return sorted(directory.glob(f"model_{'[0-9]' * 7}.pth"))

@@ -1,0 +1,68 @@
+"""What happens between training steps."""
+
+import logging
+import signal
+import sys
+
+import torch
+from detectron2.data import Metadata
+from detectron2.engine import HookBase
+from detectron2.utils.visualizer import Visualizer
+
+from ..confounders.class_means import compute_dictionary
+from ..distributed import on_termination
+from ..extraction import FeatureExtractor
+
+logger = logging.getLogger(__name__)
+
+
+class DictionaryWarmup(HookBase):
+    """Trains the self predictor alone at first, then computes the dictionary and fixes it."""
+
+    def before_step(self) -> None:
+        trainer = self.trainer
+        heads = trainer.network.roi_heads
+        heads.warming_up = trainer.iter < trainer.warmup_steps
+        if trainer.iter != trainer.warmup_steps or heads.intervention is None:
+            return
+        if heads.intervention.prior.any():
+            return
+        logger.info("The warm-up is over; computing the confounder dictionary.")
+        # The pass may outlast a cluster's notice, so save now and let a signal end it at once.
+        trainer.save(steps_done=trainer.iter)
+        with on_termination(signal.SIG_DFL):
+            extractor = FeatureExtractor.of_copy(trainer.network, trainer.cfg, trainer.precision)
+            heads.set_dictionary(compute_dictionary(extractor, trainer.dataset))
+
+
+class Checkpoints(HookBase):
+    """Saves periodically, at the end, and when the process is asked to terminate."""
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        done, period = trainer.iter + 1, trainer.cfg.SOLVER.CHECKPOINT_PERIOD
+        if trainer.stopping or done == trainer.max_iter or (period > 0 and done % period == 0):
+            trainer.save(steps_done=done)
+        if trainer.stopping:
+            logger.info(f"Terminated after {done} steps. Add --resume to go on.")
+            sys.exit(128 + signal.SIGTERM)
+
+
+class SamplePredictions(HookBase):
+    """Every TEST.SAMPLE_PERIOD steps, draws the batch's first image for TensorBoard."""
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        if trainer.iter % trainer.cfg.TEST.SAMPLE_PERIOD:
+            return
+        sample = trainer.batch[0]
+        with torch.no_grad(), trainer.computing():
+            (predicted,) = trainer.network.eval().inference([sample], do_postprocess=False)
+        trainer.network.train()
+        pixels = sample["image"].permute(1, 2, 0).numpy()
+        rgb = pixels[:, :, ::-1] if trainer.cfg.INPUT.FORMAT == "BGR" else pixels
+        classes = Metadata(
+            thing_classes=[name.replace("$", r"\$") for name in trainer.dataset.class_names]
+        )
+        drawn = Visualizer(rgb, classes).draw_instance_predictions(predicted.to("cpu"))
+        trainer.storage.put_image("self predictions", drawn.get_image().transpose(2, 0, 1))

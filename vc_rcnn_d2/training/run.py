@@ -1,0 +1,134 @@
+"""Settling what a run will do, and refusing what it cannot, before any long work starts."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from torch import nn
+
+from ..config import override
+from ..data.datasets import Dataset
+from ..data.preparation import Preparation
+from ..dictionary import Dictionary
+from ..errors import InputError, reading
+from ..runtime import resolve_precision
+from ..weights import Weights, load_into, read_weights
+from ..weights.fitting import CONTEXT_PREDICTOR, EVERYTHING, FEATURE_PARTS, SELF_PREDICTOR
+from .checkpoints import last_checkpoint
+
+logger = logging.getLogger(__name__)
+
+_CHOICES = {
+    "SOLVER.OPTIMIZER": ("sgd", "adamw"),
+    "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler", "RepeatFactorTrainingSampler"),
+    "INPUT.RANDOM_FLIP": ("horizontal", "none"),
+    "INPUT.CROP.ENABLED": (False,),
+    "MODEL.ROI_HEADS.NAME": ("VCROIHeads",),
+}
+
+
+@dataclass
+class Run:
+    cfg: CfgNode
+    class_names: list[str]
+    training: Dataset | None
+    validation: list[Dataset]
+    weights: Weights | None
+    resumed: bool
+    dictionary: Dictionary | None
+
+    def build_model(self) -> nn.Module:
+        """The model with its starting weights. Its random parts depend on the seed alone."""
+        cfg = self.cfg.clone()
+        cfg.defrost()
+        cfg.MODEL.VC.DICTIONARY = ""  # Set below, in the order of our classes.
+        torch.manual_seed(max(cfg.SEED, 0))
+        with reading("The model's config", "Correct its MODEL section."):
+            model = build_model(cfg)
+        if self.weights is not None:
+            load_into(model, self.weights, self._parts_to_load(self.weights))
+        if self.dictionary is not None:
+            model.roi_heads.set_dictionary(self.dictionary)
+        # The CPU's fused optimizers would copy channels-last weights at every step.
+        return model if model.device.type == "cpu" else model.to(memory_format=torch.channels_last)
+
+    def _parts_to_load(self, weights: Weights) -> Sequence[str]:
+        if self.resumed or self.training is None:
+            return EVERYTHING
+        trunk, *rest = FEATURE_PARTS
+        parts = [
+            trunk,
+            *(part for part in rest if any(key.startswith(part) for key in weights.state)),
+        ]
+        described = weights.description
+        if described is not None and described.class_names == self.class_names:
+            parts.append(SELF_PREDICTOR)
+            if described.config["MODEL"]["VC"]["CONTEXT"] == self.cfg.MODEL.VC.CONTEXT:
+                parts.append(CONTEXT_PREDICTOR)
+        elif described is not None:
+            logger.info("The classes are new: keeping the backbone and box head, and no more.")
+        return parts
+
+
+def plan_run(
+    cfg: CfgNode, training: Dataset | None, validation: Sequence[Dataset] = (), resume: bool = False
+) -> Run:
+    """With no `training`, the run only evaluates."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    for key, choices in _CHOICES.items():
+        if attrgetter(key)(cfg) not in choices:
+            raise InputError(f"{key} must be {' or '.join(map(str, choices))}.")
+    if not 0 <= cfg.MODEL.VC.WARMUP_FRACTION < 1 or cfg.SOLVER.MAX_ITER < 1:
+        raise InputError(
+            "MODEL.VC.WARMUP_FRACTION must be in [0, 1), and SOLVER.MAX_ITER positive."
+        )
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    if cfg.MODEL.RESNETS.DEPTH < 50:
+        cfg.MODEL.RESNETS.RES2_OUT_CHANNELS = 64  # The only width that basic blocks have.
+    cfg.SOLVER.STEPS = tuple(step for step in cfg.SOLVER.STEPS if step < cfg.SOLVER.MAX_ITER)
+
+    last = last_checkpoint(Path(cfg.OUTPUT_DIR))
+    if last and training is not None and not resume:
+        raise InputError(
+            f"{cfg.OUTPUT_DIR} already holds a run. Add --resume to go on with it, or set another "
+            "OUTPUT_DIR."
+        )
+    resumed = bool(last and resume)
+    source = last if last and resumed else cfg.MODEL.WEIGHTS
+    weights = read_weights(source) if source else None
+    if weights is not None:
+        _adopt_settings(cfg, weights)
+    Preparation.from_config(cfg)
+
+    described = weights.description if weights else None
+    if training is not None:
+        class_names = training.class_names
+    elif described is not None:
+        class_names = described.class_names
+    else:
+        raise InputError("--eval-only needs a trained model: set MODEL.WEIGHTS, or add --resume.")
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(class_names)
+
+    dictionary, vc = None, cfg.MODEL.VC
+    if vc.DICTIONARY and not resumed:
+        dictionary = Dictionary.load(vc.DICTIONARY, vc.PRIOR).ordered_as(class_names, vc.DICTIONARY)
+    aligned = [dataset.in_classes(class_names) for dataset in validation]
+    return Run(cfg, class_names, training, aligned, weights, resumed, dictionary)
+
+
+def _adopt_settings(cfg: CfgNode, weights: Weights) -> None:
+    changed = {key: new for key, new in weights.settings.items() if attrgetter(key)(cfg) != new}
+    for key, value in changed.items():
+        logger.info(f"{weights.source} needs {key} = {value}.")
+    override(cfg, changed)
+
+
+def training_precision(cfg: CfgNode) -> str:
+    return resolve_precision(cfg.SOLVER.PRECISION, torch.device(cfg.MODEL.DEVICE), ("fp32", "bf16"))

@@ -1,0 +1,260 @@
+"""Detectron2's trainer, with exact resume, bfloat16, and any number of CPU or GPU processes."""
+
+import hashlib
+import logging
+import math
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
+from detectron2.evaluation import print_csv_format
+from detectron2.utils import comm
+from detectron2.utils.logger import setup_logger
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..data.loading import ModelInput, training_loader
+from ..distributed import on_termination, sum_over_processes
+from ..errors import InputError, listing
+from ..evaluation.evaluator import evaluate
+from ..files import try_lock, write_json, write_text
+from ..runtime import DTYPES, computing_in, reuse_freed_memory
+from ..weights import Description, save_checkpoint
+from .checkpoints import FINAL, keep_checkpoint
+from .hooks import Checkpoints, DictionaryWarmup, SamplePredictions
+from .optimizer import build_optimizer
+from .run import Run, training_precision
+
+logger = logging.getLogger(__name__)
+
+
+class VCTrainer(DefaultTrainer):
+    def __init__(self, run: Run) -> None:
+        # DefaultTrainer.__init__ can wrap only a GPU model for several processes.
+        TrainerBase.__init__(self)
+        assert run.training is not None
+        self.run, self.dataset, self.cfg = run, run.training, run.cfg
+        cfg = self.cfg
+        if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
+            raise InputError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
+        saved = self._saved_state()
+        if cfg.SEED < 0:
+            cfg.SEED = saved["identity"]["SEED"] if saved else int(comm.shared_random_seed())
+        self.identity = self._identity(saved)
+        self.start_iter, self.max_iter = saved.get("steps_done", 0), cfg.SOLVER.MAX_ITER
+        self.precision = training_precision(cfg)
+        self.stopping = self._signalled = False
+        self.batch: list[ModelInput] = []
+
+        self.network: Any = run.build_model()
+        self.description = self._describe()
+        self.warmup_steps = saved.get("warmup_steps", self._warmup_steps())
+        model = self.network
+        if comm.get_world_size() > 1:
+            model = DistributedDataParallel(model, broadcast_buffers=False)
+        optimizer = self.build_optimizer(cfg, model=self.network)
+        self._trainer = SimpleTrainer(model, [], optimizer)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
+        if saved:
+            self._restore_optimizer(saved["optimizer"])
+        self._batches = iter(training_loader(self.dataset, cfg, self.start_iter))
+        self.register_hooks(self.build_hooks())
+
+    build_optimizer = staticmethod(build_optimizer)
+
+    def build_hooks(self) -> list[HookBase | None]:
+        main = comm.is_main_process()
+        validate = partial(_validate, self.run, self.network, self.description.class_counts)
+        return [
+            DictionaryWarmup(),
+            hooks.IterationTimer(),
+            hooks.LRScheduler(),
+            Checkpoints(),
+            SamplePredictions() if main and self.cfg.TEST.SAMPLE_PERIOD > 0 else None,
+            hooks.EvalHook(self.cfg.TEST.EVAL_PERIOD, validate),
+            hooks.PeriodicWriter(self.build_writers()) if main else None,
+        ]
+
+    def computing(self) -> AbstractContextManager[None]:
+        return computing_in(DTYPES[self.precision], self.network.device)
+
+    def train(self) -> None:
+        with on_termination(lambda *_: setattr(self, "_signalled", True)):
+            try:
+                super().train()
+            finally:
+                del self._batches  # Stops the loader's workers.
+
+    def run_step(self) -> None:
+        self.batch = next(self._batches)
+        # Dropout and the like, in other projects' backbones, then resume exactly too.
+        torch.manual_seed(hash((self.cfg.SEED, self.iter, comm.get_rank())) % 2**63)
+        with self.computing():
+            losses = self.model(self.batch)
+        self.optimizer.zero_grad()
+        with computing_in(torch.float32, self.network.device):
+            sum(losses.values()).backward()
+        self._record(losses)
+        self.optimizer.step()
+
+    def _record(self, losses: dict[str, torch.Tensor]) -> None:
+        """One exchange a step, through which all processes also agree on when to stop."""
+        accuracy = self.network.roi_heads.batch_accuracy
+        own = [*losses.values(), accuracy, torch.full_like(accuracy, self._signalled)]
+        totals = sum_over_processes(torch.stack(own).detach()) / comm.get_world_size()
+        *values, accuracy, signalled = totals.tolist()
+        if not math.isfinite(sum(values)):
+            names = comm.all_gather([image["file_name"] for image in self.batch])
+            raise self._diverged(f"The loss is not finite on:{listing(sum(names, []), 16)}")
+        self.stopping = signalled > 0
+        named = dict(zip(losses, values, strict=True))
+        self.storage.put_scalars(**named, total_loss=sum(values), self_accuracy=accuracy)
+
+    def _diverged(self, symptom: str) -> InputError:
+        solver = self.cfg.SOLVER
+        return InputError(
+            f"Training diverged at step {self.iter}. {symptom}\nThe likely cause is the learning "
+            f"rate, {solver.BASE_LR:g} for a batch of {solver.IMS_PER_BATCH}. Lower SOLVER.BASE_LR "
+            "and add --resume: the checkpoints written so far are sound."
+        )
+
+    def save(self, steps_done: int) -> None:
+        if not torch.stack([part.isfinite().all() for part in self.network.parameters()]).all():
+            raise self._diverged("The weights are not finite.")
+        if not comm.is_main_process() or steps_done == 0:
+            return
+        state = {
+            "steps_done": steps_done,
+            "warmup_steps": self.warmup_steps,
+            "identity": self.identity,
+            "optimizer": self.optimizer.state_dict()["state"],
+        }
+        name = FINAL if steps_done == self.max_iter else f"model_{steps_done - 1:07d}.pth"
+        keep_checkpoint(
+            Path(self.cfg.OUTPUT_DIR),
+            name,
+            lambda path: save_checkpoint(path, self.network, self.description, state),
+            self.cfg.SOLVER.CHECKPOINTS_KEPT,
+        )
+        logger.info(f"Saved {Path(self.cfg.OUTPUT_DIR, name)}")
+
+    def _saved_state(self) -> dict[str, Any]:
+        weights = self.run.weights
+        if not (self.run.resumed and weights):
+            return {}
+        if weights.training_state is None:
+            raise InputError(
+                f"{weights.source} holds no training state to resume. Give it as MODEL.WEIGHTS, "
+                "with another OUTPUT_DIR."
+            )
+        return weights.training_state
+
+    def _identity(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """What a resumed run must share with its first part. Rates and lengths may change."""
+        labels = hashlib.sha256(repr(self.dataset.class_names).encode())
+        for image in self.dataset.images:
+            labels.update(image.key.encode() + image.boxes.tobytes() + image.classes.tobytes())
+        identity = {
+            "SEED": self.cfg.SEED,
+            "SOLVER.IMS_PER_BATCH": self.cfg.SOLVER.IMS_PER_BATCH,
+            "SOLVER.OPTIMIZER": self.cfg.SOLVER.OPTIMIZER,
+            "MODEL.BACKBONE.FREEZE_AT": self.cfg.MODEL.BACKBONE.FREEZE_AT,
+            "training data": labels.hexdigest()[:16],
+        }
+        before = saved.get("identity", identity)
+        if changed := [f"{key} was {was}" for key, was in before.items() if identity[key] != was]:
+            raise InputError(
+                f"The run in {self.cfg.OUTPUT_DIR} cannot be resumed with other settings. Restore "
+                f"them, or fine-tune from its checkpoint in another OUTPUT_DIR.{listing(changed)}"
+            )
+        return identity
+
+    def _describe(self) -> Description:
+        earlier = self.run.weights.description if self.run.weights else None
+        keys = [*(earlier.trained_on if earlier else ()), *(one.key for one in self.dataset.images)]
+        return Description.of(
+            self.cfg,
+            self.dataset.class_names,
+            class_counts=self.dataset.class_counts().tolist(),
+            trained_on=list(dict.fromkeys(keys)),
+        )
+
+    def _warmup_steps(self) -> int:
+        """The ablations warm up as the full model would, so that they can be compared with it."""
+        intervention = self.network.roi_heads.intervention
+        if self.run.dictionary or (intervention is not None and intervention.prior.any()):
+            return 0
+        return int(self.cfg.MODEL.VC.WARMUP_FRACTION * self.max_iter)
+
+    def _restore_optimizer(self, moments: dict[int, Any]) -> None:
+        """The moments come from the checkpoint and the rates from the config, which may lower them."""
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.scheduler.last_epoch = min(self.start_iter, self.max_iter - 1)
+        for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
+            group["lr"] = rate
+
+
+def train(run: Run) -> None:
+    """Train in this process, which may be one of several."""
+    directory = Path(run.cfg.OUTPUT_DIR)
+    with ExitStack() as stack:
+        if comm.is_main_process():
+            directory.mkdir(parents=True, exist_ok=True)
+            if not try_lock(stack.enter_context(open(directory / ".lock", "wb"))):
+                raise InputError(f"Another run is training in {directory}. Set another OUTPUT_DIR.")
+            if not run.resumed:
+                (directory / "metrics.json").unlink(missing_ok=True)
+        _start(run)
+        trainer = VCTrainer(run)
+        if comm.is_main_process():
+            write_text(directory / "config.yaml", run.cfg.dump())
+            write_text(
+                directory / "trained_on.txt", "\n".join(trainer.description.trained_on) + "\n"
+            )
+        if trainer.start_iter < trainer.max_iter:
+            trainer.train()
+        else:
+            _validate(run, trainer.network, trainer.description.class_counts)
+
+
+def evaluate_run(run: Run) -> None:
+    _start(run)
+    model: Any = run.build_model()
+    intervention = model.roi_heads.intervention
+    if intervention is not None and not intervention.prior.any():
+        raise InputError(f"{run.cfg.MODEL.WEIGHTS} has no dictionary. Set MODEL.VC.DICTIONARY.")
+    assert run.weights and run.weights.description
+    _validate(run, model, run.weights.description.class_counts)
+
+
+def _start(run: Run) -> None:
+    for name in ("detectron2", "vc_rcnn_d2"):
+        logging.getLogger(name).handlers.clear()
+        setup_logger.cache_clear()
+        setup_logger(run.cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
+    # Detectron2's loop logs a traceback for every error, also for those with a plain message.
+    logging.getLogger(TrainerBase.__module__).addFilter(_is_unexplained)
+    torch.backends.cudnn.benchmark = run.cfg.CUDNN_BENCHMARK
+    reuse_freed_memory()
+
+
+def _is_unexplained(entry: logging.LogRecord) -> bool:
+    return not (entry.exc_info and isinstance(entry.exc_info[1], InputError | OSError))
+
+
+def _validate(run: Run, model: nn.Module, class_counts: list[int]) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+    for dataset in run.validation:
+        with computing_in(DTYPES[training_precision(run.cfg)], torch.device(run.cfg.MODEL.DEVICE)):
+            results[dataset.name] = scores = evaluate(model, dataset, run.cfg, class_counts)
+        if comm.is_main_process():
+            logger.info(f"Results on {dataset.name}:")
+            print_csv_format({task: one for task, one in scores.items() if task != "classes"})
+    if len(results) == 1:
+        (results,) = results.values()
+    if results and comm.is_main_process():
+        write_json(Path(run.cfg.OUTPUT_DIR, "results.json"), results)
+    return results

@@ -1,0 +1,16 @@
+"""Strict, atomic, self-describing checkpoints, and importers for other people's weights."""
+
+from .checkpoint import Description, save_checkpoint
+from .fitting import TrainedModel, load_into, load_trained
+from .reading import read_weights
+from .weights import Weights
+
+__all__ = [
+    "Description",
+    "TrainedModel",
+    "Weights",
+    "load_into",
+    "load_trained",
+    "read_weights",
+    "save_checkpoint",
+]

@@ -1,0 +1,70 @@
+"""A trained model as a folder for Hugging Face: safetensors, its description and a model card."""
+
+import html
+import re
+import shutil
+import uuid
+from pathlib import Path
+
+import safetensors.torch
+
+from ..errors import InputError
+from ..files import UNFINISHED, write_json
+from .checkpoint import DESCRIPTION_KEY, portable_state
+from .fitting import TrainedModel
+from .reading import HUB_CONFIG, HUB_WEIGHTS
+
+_CARD = """\
+---
+library_name: vc_rcnn_d2
+pipeline_tag: image-feature-extraction
+tags: [detectron2, region-features, vc-rcnn]
+---
+
+# VC R-CNN, ResNet-{depth}-FPN
+
+Gives a {width}-wide feature for any box in an image, to append to detector features for captioning
+and visual question answering. The method is that of Wang, Huang, Zhang and Sun, "Visual Commonsense
+R-CNN", CVPR 2020.
+
+```python
+from vc_rcnn_d2 import FeatureExtractor
+
+extractor = FeatureExtractor.from_checkpoint("OWNER/NAME")  # or this folder's path
+features = extractor("photo.jpg", [[10, 20, 200, 180]])  # x1, y1, x2, y2 in pixels
+```
+
+| | |
+|---|---|
+| Context objective | {context} |
+| Short side at extraction | {short_side} |
+| Training images | {images} |
+| Classes | {classes} |
+
+`config.json` lists the training images' ids. Check them against your evaluation set: the model has
+seen their labels.
+"""
+
+
+def export(trained: TrainedModel, folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not empty. Give a new folder.")
+    assert trained.description is not None
+    cfg, description = trained.cfg, trained.description
+    names = ", ".join(" ".join(name.split()) for name in description.class_names)
+    card = _CARD.format(
+        depth=cfg.MODEL.RESNETS.DEPTH,
+        width=cfg.MODEL.ROI_BOX_HEAD.FC_DIM,
+        context=cfg.MODEL.VC.CONTEXT,
+        short_side=cfg.INPUT.MIN_SIZE_TEST,
+        images=len(description.trained_on) or "not recorded",
+        classes=re.sub(r"([\\`*_\[\]|])", r"\\\1", html.escape(names, quote=False)),
+    )
+    scratch = folder.absolute().with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
+    try:
+        write_json(scratch / HUB_CONFIG, {DESCRIPTION_KEY: description.to_plain()})
+        (scratch / HUB_WEIGHTS).write_bytes(safetensors.torch.save(portable_state(trained.model)))
+        (scratch / "README.md").write_text(card, encoding="utf-8")
+        scratch.replace(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

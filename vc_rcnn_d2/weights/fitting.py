@@ -1,0 +1,113 @@
+"""Putting weights into a model, strictly: what does not fit is an error, never a warning."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..config import load_config, override
+from ..errors import InputError, listing, reading
+from ..files import StrPath
+from .checkpoint import Description
+from .reading import read_weights
+from .weights import TRUNK, Weights
+
+FEATURE_PARTS = (TRUNK, "backbone.fpn_", "roi_heads.box_head.")
+SELF_PREDICTOR, CONTEXT_PREDICTOR = "roi_heads.self_predictor.", "roi_heads.context_predictor."
+EVERYTHING = ("",)
+
+
+def load_into(model: nn.Module, weights: Weights, parts: Sequence[str] = EVERYTHING) -> None:
+    """Load every tensor whose key starts with one of `parts`; both sides must have just those."""
+
+    def within(state: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            key: tensor
+            for key, tensor in state.items()
+            if key.startswith(tuple(parts)) and not key.endswith("num_batches_tracked")
+        }
+
+    needed, given = within(model.state_dict()), within(weights.state)
+    misfits = [
+        *(
+            f"{key} is {tuple(given[key].shape)}, and the model needs {tuple(needed[key].shape)}"
+            for key in needed
+            if key in given and given[key].shape != needed[key].shape
+        ),
+        *(f"{key} is missing" for key in needed if key not in given),
+        *(f"{key} has no place in the model" for key in given if key not in needed),
+    ]
+    if misfits:
+        raise InputError(
+            f"{weights.source} is for another architecture than the config's. Set "
+            f"MODEL.RESNETS.DEPTH and the like to match it, or use other weights.{listing(misfits, 5)}"
+        )
+    for key, tensor in given.items():
+        needed[key].copy_(tensor)
+
+
+class _WithoutInitialisation(TorchFunctionMode):
+    """Drawing random weights that are about to be replaced would take half a second."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
+        kwargs = kwargs or {}
+        if func.__name__.endswith(("uniform_", "normal_")):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
+@dataclass
+class TrainedModel:
+    """A model in eval mode on the CPU. Only a VC R-CNN has a description and its predictors."""
+
+    model: nn.Module
+    cfg: CfgNode
+    description: Description | None
+
+    def fingerprint(self) -> str:
+        """A hash of all that decides a feature, whichever file it came in."""
+        cfg = self.cfg
+        settings = (
+            [cfg.INPUT.FORMAT, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST],
+            [cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD, cfg.MODEL.VC.CONVENTIONS],
+            [cfg.MODEL.ROI_BOX_HEAD.POOLER_TYPE, cfg.MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO],
+            [cfg.MODEL.RESNETS.STRIDE_IN_1X1, cfg.MODEL.FPN.FUSE_TYPE],
+        )
+        digest = hashlib.sha256(json.dumps(settings).encode())
+        for key, tensor in sorted(self.model.state_dict().items()):
+            if key.startswith(FEATURE_PARTS):
+                digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+
+@torch.inference_mode(False)
+def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedModel:
+    """A VC R-CNN from its checkpoint alone, or a Faster R-CNN's box features with its config."""
+    weights = read_weights(name)
+    parts: Sequence[str] = EVERYTHING
+    if weights.description is not None:
+        cfg = weights.description.to_config()
+    elif config_file is not None:
+        cfg, parts = load_config(config_file), FEATURE_PARTS
+        override(cfg, {"MODEL.ROI_HEADS.NAME": "VCROIHeads", "MODEL.VC.CONTEXT": "none"})
+    else:
+        raise InputError(
+            f"{name} does not describe a VC R-CNN. Give a model_final.pth from training, or add "
+            "--config-file if these are the weights of a Detectron2 model."
+        )
+    cfg.MODEL.DEVICE = "cpu"
+    cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"
+    cfg.MODEL.VC.DICTIONARY = ""
+    if cfg.MODEL.BACKBONE.NAME == "build_resnet_fpn_backbone":
+        cfg.MODEL.BACKBONE.NAME = "build_fused_resnet_fpn_backbone"
+    remedy = "If its backbone is another project's, import that project first."
+    with reading(f"The architecture of {name}", remedy), _WithoutInitialisation():
+        model = build_model(cfg)
+    load_into(model, weights, parts)
+    return TrainedModel(model.eval(), cfg, weights.description)

@@ -1,0 +1,96 @@
+"""Finding, decoding and recognising a weights file. Nothing in it is ever executed."""
+
+import pickle
+import re
+import zipfile
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from detectron2.utils.file_io import PathManager
+
+from ..errors import InputError, reading
+from ..files import StrPath, read_json, unpickle
+from . import authors, imagenet
+from .checkpoint import DESCRIPTION_KEY, Description
+from .weights import Weights
+
+HUB_WEIGHTS, HUB_CONFIG = "model.safetensors", "config.json"
+_SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors", ".ckpt")
+# What a model fine-tuned from ours must share with it.
+_INHERITED = (
+    "INPUT.FORMAT",
+    "MODEL.PIXEL_MEAN",
+    "MODEL.PIXEL_STD",
+    "MODEL.RESNETS.STRIDE_IN_1X1",
+    "MODEL.ROI_BOX_HEAD.POOLER_TYPE",
+    "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO",
+    "MODEL.VC.CONVENTIONS",
+)
+
+
+def read_weights(name: StrPath) -> Weights:
+    """`name` is a file, a Detectron2 address, an exported folder or a Hugging Face name."""
+    source = str(name)
+    path = _locate(source)
+    with reading(source, "Give a whole, trusted .pth, .pkl or .safetensors weights file."):
+        content = _decode(path)
+        stored = (
+            content.get("model") or content.get("blobs") or content.get("state_dict") or content
+        )
+        state = {
+            key.removeprefix("module."): torch.as_tensor(value)
+            for key, value in stored.items()
+            if hasattr(value, "shape")
+        }
+
+    if DESCRIPTION_KEY in content:
+        description = Description.from_plain(content[DESCRIPTION_KEY], source)
+        cfg = description.to_config()
+        settings = {key: attrgetter(key)(cfg) for key in _INHERITED}
+        return Weights(source, state, settings, description, content.get("training"))
+    if authors.recognises(state):
+        return authors.convert(source, state)
+    if any(key.startswith("backbone.") for key in state):
+        return Weights(source, state)
+    return imagenet.convert(source, state, content)
+
+
+def _locate(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.exists():
+        return path / HUB_WEIGHTS if path.is_dir() else path
+    if "://" in name:
+        with reading(name, "Check the address, or download the file and give its path."):
+            return Path(PathManager.get_local_path(name))
+    hub_name = name.removeprefix("hf:")
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", hub_name) or name.lower().endswith(_SUFFIXES):
+        raise InputError(f"The weights {name!r} do not exist. Give a file or a Hugging Face name.")
+
+    from huggingface_hub import hf_hub_download  # Slow to import, and seldom needed.
+
+    with reading(name, "It is no file here, and no Hugging Face model that can be reached."):
+        hf_hub_download(hub_name, HUB_CONFIG)
+        return Path(hf_hub_download(hub_name, HUB_WEIGHTS))
+
+
+def _decode(path: Path) -> dict[str, Any]:
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        beside = path.with_name(HUB_CONFIG)
+        about = read_json(beside) if beside.exists() else {}
+        return about | {"model": safetensors.torch.load_file(path)}
+    if suffix == ".pkl":
+        with open(path, "rb") as file:
+            return unpickle(file)
+    try:
+        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError as error:
+        # torch's message advises switching the protection off.
+        if culprit := re.search(r"GLOBAL (\S+)", str(error)):
+            raise ValueError(f"it would run code, {culprit[1]}; only tensors are loaded") from error
+        raise ValueError("it is not a PyTorch file") from error
+    except (RuntimeError, EOFError, OSError) as error:
+        raise ValueError(f"it is truncated or damaged: {error}") from error

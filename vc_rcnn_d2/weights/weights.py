@@ -1,0 +1,20 @@
+"""The form to which every weights file is converted."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from .checkpoint import Description
+
+TRUNK = "backbone.bottom_up."
+
+
+@dataclass
+class Weights:
+    source: str
+    state: dict[str, Tensor]  # Under our model's keys
+    # Config values that these weights are wrong without, though they would load cleanly.
+    settings: dict[str, Any] = field(default_factory=dict)
+    description: Description | None = None  # Where the weights are a whole VC R-CNN
+    training_state: dict[str, Any] | None = None
