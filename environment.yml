@@ -7,7 +7,6 @@ dependencies:
   - detectron2 0.6.*
   - libopencv * headless*
   - py-opencv
-  - filelock
   - h5py
   - huggingface_hub
   - jinja2
@@ -22,3 +21,4 @@ dependencies:
   - ruff
   - pip:
       - import-linter
+      - pycocoevalcap # the "downstream" extra, for its tests

@@ -5,9 +5,9 @@ setup(
     version="0.1.0",
     description="VC R-CNN region features as a Detectron2 extension",
     license="MIT",
-    python_requires=">=3.11",
+    python_requires=">=3.12",
     packages=find_packages(include=["vc_rcnn_d2*"]),
-    package_data={"vc_rcnn_d2": ["py.typed", "configs/*.yaml", "report/*.jinja"]},
+    package_data={"vc_rcnn_d2": ["py.typed", "configs/*", "report/*.jinja"]},
     # Detectron2 has no official pip package, so it and torch come from the user's environment.
     install_requires=[
         "h5py",
@@ -17,6 +17,10 @@ setup(
         "scipy",
         "tqdm",
     ],
-    extras_require={"detector": ["transformers", "timm"], "benchmark": ["openvino"]},
+    extras_require={
+        "detector": ["transformers", "timm"],
+        "downstream": ["pycocoevalcap"],
+        "benchmark": ["openvino"],
+    },
     entry_points={"console_scripts": ["vc-rcnn = vc_rcnn_d2.cli:main"]},
 )

@@ -71,7 +71,7 @@ class Ours:
 class OneCall(Ours):
     def extract(self, job: workload.Job, output: Path) -> None:
         output.mkdir(parents=True)
-        for key in job.keys():
+        for key in job.ids():
             boxes = np.load(job.boxes / f"{key}.npy")
             np.save(output / f"{key}.npy", self.extractor(job.images / f"{key}.jpg", boxes))
 

@@ -54,9 +54,9 @@ class Stock:
 
     def batches(self, job: Job) -> list[list[str]]:
         if self.batch_size == 1:
-            return [[key] for key in job.keys()]
+            return [[key] for key in job.ids()]
         by_size = defaultdict(list)
-        for key in job.keys():
+        for key in job.ids():
             with Image.open(job.images / f"{key}.jpg") as image:
                 resize = self.resize.get_transform(np.empty((image.height, image.width, 0)))
             by_size[-(-resize.new_h // 32), -(-resize.new_w // 32)].append(key)
@@ -138,9 +138,8 @@ class OpenVino(Tuned):
     @staticmethod
     def convert(checkpoint: Path) -> None:
         openvino = _openvino()
-        model = openvino.convert_model(
-            Stock(checkpoint, "cpu").model.backbone,
-            example_input=torch.zeros(1, 3, 64, 96),
-            input=[-1, 3, -1, -1],
-        )
+        backbone, example = Stock(checkpoint, "cpu").model.backbone, torch.zeros(1, 3, 64, 96)
+        with torch.no_grad():
+            traced = torch.jit.trace(backbone, example, check_trace=False, strict=False)
+        model = openvino.convert_model(traced, example_input=example, input=[-1, 3, -1, -1])
         openvino.save_model(model, checkpoint.with_suffix(".xml"), compress_to_fp16=False)

@@ -83,7 +83,8 @@ def hardware() -> str:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores of {names[0] if names else platform.machine()}{gpu}, torch {torch.__version__}"
+    processor = names[0] if names else platform.machine()
+    return f"{cores} cores of {processor}{gpu}, torch {torch.__version__}"
 
 
 def print_table(title: str, rows: list[dict[str, str]]) -> None:

@@ -58,7 +58,7 @@ class Job:
     images: Path
     boxes: Path
 
-    def keys(self) -> list[str]:
+    def ids(self) -> list[str]:
         return sorted((path.stem for path in self.boxes.iterdir()), key=int)
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -44,11 +45,6 @@ def refusal(*arguments):
         command(*arguments)
     assert str(stop.value.code).startswith("error: ")
     return stop.value.code
-
-
-def process(*arguments, **options):
-    line = [sys.executable, "-c", "from vc_rcnn_d2.cli import main; main()", *map(str, arguments)]
-    return subprocess.Popen(line, text=True, **options)
 
 
 def edited(annotations, path, change):
@@ -105,3 +101,90 @@ def checkpoint(tmp_path_factory):
 def scenes(tmp_path_factory):
     """instances.json, beside images/."""
     return write_scenes(tmp_path_factory.mktemp("scenes"), 24, seed=0)
+
+
+DETECTOR_YAML = """
+MODEL:
+  DEVICE: cpu
+  PIXEL_STD: [58.0, 58.0, 58.0]
+  BACKBONE: {NAME: build_resnet_fpn_backbone}
+  RESNETS:
+    OUT_FEATURES: [res2, res3, res4, res5]
+    STEM_OUT_CHANNELS: 16
+    RES2_OUT_CHANNELS: 32
+    WIDTH_PER_GROUP: 8
+  FPN: {IN_FEATURES: [res2, res3, res4, res5], OUT_CHANNELS: 16}
+  ANCHOR_GENERATOR: {SIZES: [[16], [32], [64], [128], [256]]}
+  RPN: {IN_FEATURES: [p2, p3, p4, p5, p6], POST_NMS_TOPK_TEST: 60}
+  ROI_HEADS: {NAME: StandardROIHeads, IN_FEATURES: [p2, p3, p4, p5], NUM_CLASSES: 6}
+  ROI_BOX_HEAD: {NAME: FastRCNNConvFCHead, NUM_FC: 2, FC_DIM: 64, POOLER_RESOLUTION: 7}
+INPUT: {MIN_SIZE_TEST: 96, MIN_SIZE_TRAIN: [96]}
+"""
+
+
+@pytest.fixture(scope="session")
+def detector(tmp_path_factory):
+    """A stock Faster R-CNN, saved as the model zoo saves them, with its config beside it."""
+    folder = tmp_path_factory.mktemp("detector")
+    (folder / "model.yaml").write_text(DETECTOR_YAML)
+    state = randomised(load_config(folder / "model.yaml")).state_dict()
+    arrays = {key: tensor.numpy() for key, tensor in state.items()}
+    arrays["proposal_generator.anchor_generator.cell_anchors.0"] = arrays[
+        "roi_heads.box_head.fc1.bias"
+    ]
+    (folder / "model.pkl").write_bytes(pickle.dumps({"model": arrays, "__author__": "tests"}))
+    return folder / "model.pkl"
+
+
+class RunsCode:
+    """Unpickling this without protection creates `path`."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+QUICK = NARROW_R50 | {
+    "MODEL.RESNETS.OUT_FEATURES": ["res2", "res3"],
+    "MODEL.FPN.IN_FEATURES": ["res2", "res3"],
+    "MODEL.ROI_HEADS.IN_FEATURES": ["p2", "p3"],
+    "MODEL.BACKBONE.FREEZE_AT": 1,
+    "MODEL.VC.WARMUP_FRACTION": 0.3,
+    "INPUT.MIN_SIZE_TRAIN": [72, 96],
+    "INPUT.MIN_SIZE_TEST": 96,
+    "DATALOADER.NUM_WORKERS": 0,
+    "SOLVER.IMS_PER_BATCH": 4,
+    "SOLVER.MAX_ITER": 7,
+    "SOLVER.WARMUP_ITERS": 2,
+    "SOLVER.STEPS": [5],
+    "SOLVER.BASE_LR": 0.002,
+    "SOLVER.PRECISION": "fp32",
+    "TEST.SAMPLE_PERIOD": 0,
+    "SEED": 1,
+}
+
+
+@pytest.fixture
+def train(scenes):
+    """Makes the arguments of a quick run. In `changes`, A__B stands for the key A.B."""
+
+    def arguments(output, *flags, annotations=scenes, images=None, **changes):
+        settings = QUICK | {key.replace("__", "."): value for key, value in changes.items()}
+        data = "--train-json", annotations, "--train-images", images or scenes.with_name("images")
+        start = "train", "--config-file", "vc_R_101_FPN.yaml", *(data if annotations else ())
+        return *start, *flags, *words(settings | {"OUTPUT_DIR": output})
+
+    return arguments
+
+
+@pytest.fixture
+def validation(scenes):
+    return "--val-json", scenes, "--val-images", scenes.with_name("images")
+
+
+def torchrun(processes, script, *arguments):
+    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    line = sys.executable, *launcher, f"--nproc-per-node={processes}", ROOT / script, *arguments
+    subprocess.run(list(map(str, line)), check=True)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from vc_rcnn_d2 import FeatureExtractor, InputError
 from vc_rcnn_d2.modeling import separable
+from vc_rcnn_d2.modeling.backbone import run_trunk
 from vc_rcnn_d2.runtime import computing_in
 
 VARIANTS = {
@@ -173,9 +174,12 @@ def test_folded_weights_follow_a_later_load():
     other = randomised(narrow_config(), seed=1)
     images = torch.randn(1, 3, 64, 64)
     with torch.no_grad():
-        fast.backbone.stages(images)
+        fast.backbone(images)
         fast.load_state_dict(other.state_dict())
-        found, wanted = fast.backbone.stages(images), other.backbone.bottom_up(images)
+        found, wanted = (
+            run_trunk(fast.backbone.bottom_up, images, fast.backbone.convolve),
+            other.backbone.bottom_up(images),
+        )
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 

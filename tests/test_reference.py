@@ -16,6 +16,7 @@ from vc_rcnn_d2 import InputError
 from vc_rcnn_d2.config import load_config, override
 from vc_rcnn_d2.dictionary import Dictionary
 from vc_rcnn_d2.modeling import pair_log_loss, self_loss
+from vc_rcnn_d2.modeling.backbone import run_trunk
 from vc_rcnn_d2.stores import open_store
 from vc_rcnn_d2.weights import load_into, load_trained, read_weights
 from vc_rcnn_d2.weights.weights import TRUNK
@@ -115,7 +116,11 @@ def test_a_converted_trunk_is_torchvisions(name, depth):
     rgb = torch.randint(256, (3, 96, 128), dtype=torch.uint8)
     with torch.no_grad():
         assert cfg.INPUT.FORMAT == "RGB"
-        stages = model.backbone.stages(model.preprocess_image([{"image": rgb}]).tensor)
+        stages = run_trunk(
+            model.backbone.bottom_up,
+            model.preprocess_image([{"image": rgb}]).tensor,
+            model.backbone.convolve,
+        )
         x = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(
             rgb / 255
         )

@@ -41,6 +41,11 @@ def add_vc_rcnn_config(cfg: CfgNode) -> None:
     cfg.MODEL.VC.WARMUP_FRACTION = 0.1
     # Whose resizing, clipping and level rule to follow: "detectron2" or "authors".
     cfg.MODEL.VC.CONVENTIONS = "detectron2"
+    # Leave out of the context loss the pairs that NCC finds most likely to meet in a collider.
+    cfg.MODEL.VC.NCC = CfgNode()
+    cfg.MODEL.VC.NCC.ENABLED = False
+    # The supplement's "threshold", read as the share of all ordered pairs that is left out.
+    cfg.MODEL.VC.NCC.DROPPED_SHARE = 0.001
 
     # "sgd" or "adamw".
     cfg.SOLVER.OPTIMIZER = "sgd"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,8 +19,6 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from .errors import InputError
-
-T = TypeVar("T")
 
 
 def sum_over_processes(values: Tensor) -> Tensor:
@@ -61,7 +59,7 @@ def launch(
         spawn(_join, processes, main, device, processes, machines, machine_rank, url)
 
 
-def spawn(work: Callable[..., T], count: int, *arguments: object) -> list[T]:
+def spawn[T](work: Callable[..., T], count: int, *arguments: object) -> list[T]:
     """`work(index, *arguments)` from each of `count` processes. Signals and errors are relayed."""
     with tempfile.TemporaryDirectory() as folder:
         group = multiprocessing.spawn(_child, (work, count, folder, *arguments), count, join=False)

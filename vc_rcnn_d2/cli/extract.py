@@ -59,7 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             "--join needs the boxes of the base features. Give --boxes, not --detector."
         )
-    arguments.selection = Selection(*arguments.num_boxes, arguments.score_threshold)
+    fewest, most = arguments.num_boxes
+    arguments.selection = Selection(fewest, most, arguments.score_threshold)
     extraction = Extraction(
         **{one.name: getattr(arguments, one.name) for one in fields(Extraction)}
     )

@@ -23,6 +23,11 @@ def named_path(text: str) -> tuple[str, Path]:
     return (name, Path(path)) if equals and not Path(text).exists() else (text, Path(text))
 
 
+def add_config_values(parser: argparse.ArgumentParser) -> None:
+    example = "config values, such as SOLVER.BASE_LR 0.001"
+    parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help=example)
+
+
 def add_dataset(parser: argparse.ArgumentParser, split: str, required: bool = False) -> None:
     for flag, metavar, what in (
         ("json", "JSON", "COCO instances file"),
@@ -44,6 +49,16 @@ def add_dataset(parser: argparse.ArgumentParser, split: str, required: bool = Fa
             metavar="FILE",
             help="ids to leave out, or a Karpathy split file for its val and test images",
         )
+
+
+def data_files(arguments: argparse.Namespace) -> dict[str, object]:
+    """The data flags that were given, so that a report on the run can find the data again."""
+    flags = "train_json", "train_images", "val_json", "val_images", "exclude_images"
+    return {
+        flag: str(paths.resolve()) if isinstance(paths, Path) else [str(p.resolve()) for p in paths]
+        for flag in flags
+        if (paths := getattr(arguments, flag))
+    }
 
 
 def datasets(

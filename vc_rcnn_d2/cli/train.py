@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num-machines", type=options.positive, default=1)
     add("--machine-rank", type=int, default=0)
     add("--dist-url", default="auto", help="tcp://FIRST_MACHINE:PORT, for several machines")
-    add("opts", nargs="*", metavar="KEY VALUE", help="config values, such as SOLVER.BASE_LR 0.001")
+    options.add_config_values(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.eval_only and not validation:
         raise InputError("--eval-only needs --val-json and --val-images, or DATASETS.TEST.")
     planned = plan_run(cfg, training, validation, arguments.resume)
+    planned.data_files = options.data_files(arguments)
     launch(
         partial(evaluate_run if arguments.eval_only else train, planned),
         device=torch.device(planned.cfg.MODEL.DEVICE).type,

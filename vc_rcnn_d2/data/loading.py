@@ -23,9 +23,9 @@ ModelInput = dict[str, Any]
 
 
 class Draw(NamedTuple):
-    """One place in a batch."""
+    """One image of a batch."""
 
-    index: int  # type: ignore[assignment]
+    place: int  # In the dataset
     preparation: Preparation
     flip: bool = False
 
@@ -58,7 +58,8 @@ class _Batches(data.Dataset):
     def __getitem__(self, draws: list[Draw]) -> list[ModelInput] | InputError:
         try:
             return [
-                model_input(self.images[index], *how) | {"image_id": index} for index, *how in draws
+                model_input(self.images[place], preparation, flip) | {"image_id": place}
+                for place, preparation, flip in draws
             ]
         except InputError as error:
             return error  # Raised in a worker, it would arrive wrapped in a traceback.

@@ -34,6 +34,7 @@ def calibrate_job(
                 raise
             with atomic(kept) as scratch:
                 scratch.write_bytes(safetensors.torch.save(calibration))
+    assert extractor.agreement is not None
     mean, worst = extractor.agreement
     logger.info(f"int8 agrees with floating point: mean cosine {mean:.4f}, lowest {worst:.4f}.")
 

@@ -15,6 +15,7 @@ from ..data.images import ImageLike, Size, load_image
 from ..data.preparation import Preparation, Prepared
 from ..errors import InputError, reading
 from ..files import StrPath
+from ..modeling.backbone import stem_dtype
 from ..runtime import DTYPES, computing_in, default_device, resolve_precision, reuse_freed_memory
 from ..stores.record import as_boxes
 from ..weights import load_trained
@@ -101,7 +102,7 @@ class FeatureExtractor:
         """What calling on each image would give, but batched."""
         if len(images) != len(boxes):
             raise InputError(f"There are {len(images)} images and {len(boxes)} sets of boxes.")
-        return self._extract(list(map(self.prepare, images, boxes)))
+        return self.extract_prepared(list(map(self.prepare, images, boxes)))
 
     def calibrate(self, images: Sequence[ImageLike], boxes: Sequence[Any]) -> Statistics:
         """Set int8 up from a few dozen typical images; keep the result for `use_calibration`.
@@ -118,7 +119,7 @@ class FeatureExtractor:
         fpn, floating = self.model.backbone, self.model.backbone.convolve
         try:
             self.agreement = (1.0, 1.0)
-            expected = np.concatenate(self._extract(held_out))
+            expected = np.concatenate(self.extract_prepared(held_out))
             fpn.convolve = observer = Observer(fpn)
             for _, batch in self.batching.batches(shown):
                 with torch.no_grad(), computing_in(self.dtype, self.device):
@@ -126,7 +127,7 @@ class FeatureExtractor:
                         _ = level.merged
             fpn.convolve, statistics = floating, observer.statistics()
             fpn.convolve = Int8Convolutions(fpn, statistics)
-            found = np.concatenate(self._extract(held_out))
+            found = np.concatenate(self.extract_prepared(held_out))
         finally:
             fpn.convolve, self.agreement = floating, None
         cosines = torch.cosine_similarity(torch.from_numpy(expected), torch.from_numpy(found))
@@ -144,8 +145,8 @@ class FeatureExtractor:
         self.model.backbone.convolve = Int8Convolutions(self.model.backbone, statistics)
         self.agreement = mean, worst
 
-    def _extract(self, prepared: Sequence[Prepared]) -> list[np.ndarray]:
-        results = {}
+    def extract_prepared(self, prepared: Sequence[Prepared]) -> list[np.ndarray]:
+        results: dict[int, np.ndarray] = {}
         for places, batch in self.batching.batches(prepared):
             rows = self.split_rows(self.forward(batch).cpu(), batch)
             results |= dict(zip(places, map(self.checked, rows), strict=True))
@@ -184,7 +185,7 @@ class FeatureExtractor:
         # Whole rows at a time: broadcasting over three channels would not be vectorised.
         scale = (1 / self.model.pixel_std.view(3)).repeat(pixels.shape[2])
         shift = -self.model.pixel_mean.view(3).repeat(pixels.shape[2]) * scale
-        images = torch.empty_like(pixels, dtype=self.dtype)
+        images = torch.empty_like(pixels, dtype=stem_dtype(self.dtype, self.device))
         torch.addcmul(shift, pixels.flatten(2), scale, out=images.flatten(2))
         for image, (width, height) in zip(images, batch.sizes, strict=True):
             image[height:].zero_()

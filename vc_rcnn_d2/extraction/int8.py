@@ -18,13 +18,12 @@ from ..modeling.convolution import Convolve, active_dtype, folded, geometry, is_
 
 Statistics = dict[str, Tensor]  # "<layer>/peak" of each output and "<layer>/mean" of each input
 
-# 1 gives each channel its own range, which leaves the next layer's weights uneven; 0 gives all one.
+# 1 gives each channel its own range, but leaves the next layer's weights uneven; 0 shares one.
 _PER_CHANNEL = 0.5
-_HEADROOM = 1.0
 
 
 def layer_names(fpn: nn.Module) -> dict[Conv2d, str]:
-    """The layers that run in int8. Refuses a backbone that this module does not understand."""
+    """The layers that calibration watches. Refuses a backbone that this module does not understand."""
     names = {layer: name for name, layer in fpn.named_modules() if isinstance(layer, Conv2d)}
     if not (
         isinstance(fpn, FusedFPN)
@@ -75,7 +74,7 @@ class _Code:
 
     @classmethod
     def covering(cls, peak: Tensor, shape: Tensor, signed: bool = False) -> "_Code":
-        top = max(float((peak / shape).max()) * _HEADROOM, 1e-12)
+        top = max(float((peak / shape).max()), 1e-12)
         return cls(shape, top / 127, 128) if signed else cls(shape, top / 255)
 
 
@@ -102,17 +101,19 @@ class _Layer:
         self.window = geometry(layer)
         self.steps, self.bias = steps, bias
         self.zeros = torch.zeros_like(steps, dtype=torch.long)
-        self.weight = torch.ops.onednn.qconv_prepack(
-            rounded.to(torch.int8), steps, source.step, source.zero, *self.window, None
-        )
+        self.weight = rounded.to(torch.int8)
 
     def __call__(
         self, x: Tensor, relu: bool, residual: Tensor | None, dtype: torch.dtype
     ) -> Tensor:
+        if not self.weight.is_mkldnn:  # The best layout depends on the input's shape.
+            self.weight = torch.ops.onednn.qconv_prepack(
+                self.weight, self.steps, self.source.step, self.source.zero, *self.window, x.shape
+            )
         convolve = torch.ops.onednn.qconv2d_pointwise
         inputs = x, self.source.step, self.source.zero, self.weight, self.steps, self.zeros
         output = (self.result.step, self.result.zero, None) if self.result else (1.0, 0, dtype)
-        then = "relu" if relu else "none", [], ""
+        then: tuple[object, ...] = "relu" if relu else "none", [], ""
         if residual is None:
             return convolve(*inputs, self.bias, *self.window, *output, *then)
         added = (self.added.step, self.added.zero) if self.added else (1.0, 0)
@@ -129,11 +130,8 @@ class Int8Convolutions:
         self._names, self._statistics = layer_names(fpn), statistics
         self._layers: dict[Conv2d, _Layer] = {}
         trunk = fpn.bottom_up
-        self._stem = trunk.stem.conv1
-        self._pixels = _Code.covering(torch.ones(3), torch.ones(3), signed=True)
-
-        code = self._own_code(self._stem)
-        self._stem_code = code
+        self._entry = code = self._own_code(trunk.stem.conv1)
+        self._last_entered: tuple[Tensor | None, Tensor] = None, torch.empty(0)
         stage_codes = {}
         for name, stage in zip(trunk.stage_names, trunk.stages, strict=True):
             blocks = [block_layers(block) for block in stage]
@@ -156,13 +154,22 @@ class Int8Convolutions:
     def __call__(
         self, layer: Conv2d, x: Tensor, *, relu: bool, residual: Tensor | None = None
     ) -> Tensor:
-        if layer in self._layers:
-            return self._layers[layer](x, relu, residual, active_dtype(torch.empty(0)))
-        y = self._floating(layer, x, relu=relu, residual=residual)
-        if layer is self._stem:
-            c = self._stem_code
-            return (y.float() / (c.shape * c.step).view(1, -1, 1, 1)).round_().clamp_(0, 255).byte()
-        return y
+        if layer not in self._layers:
+            return self._floating(layer, x, relu=relu, residual=residual)
+        if relu and residual is not None:
+            residual = self._as_bytes(residual)
+        return self._layers[layer](self._as_bytes(x), relu, residual, active_dtype(torch.empty(0)))
+
+    def _as_bytes(self, x: Tensor) -> Tensor:
+        """Only the stem's output arrives in floating point, and two layers read it."""
+        if not x.is_floating_point():
+            return x
+        original, coded = self._last_entered
+        if original is not x:
+            steps = (self._entry.shape * self._entry.step).view(1, -1, 1, 1)
+            coded = (x / steps).round_().clamp_(max=255).to(torch.int16).byte()
+            self._last_entered = x, coded
+        return coded
 
     def _peak(self, layer: Conv2d) -> Tensor:
         return self._statistics[f"{self._names[layer]}/peak"]

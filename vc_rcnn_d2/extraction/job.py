@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from tqdm import tqdm
@@ -23,8 +22,6 @@ from . import detectors
 from .calibration import calibrate_job
 from .extractor import PRECISIONS, FeatureExtractor, check_precision
 from .pipeline import extract_records
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -66,6 +63,8 @@ class Extraction:
             adopting = ("precision",) if self.precision == "auto" else ()
             precision = output.agree_on(settings, adopting)["precision"]
             job = Job(output, source, paths)
+            if trained.description is not None and trained.description.trained_on:
+                output.note_training_images(trained.description.trained_on)
             if job.pending:
                 extractor = FeatureExtractor(trained.model, trained.cfg, precision, str(where))
                 if precision == "int8":
@@ -132,7 +131,7 @@ def fill(
             job.save(*outcome)
 
 
-def progress(steps: Iterable[T], job: Job, description: str) -> Iterable[T]:
+def progress[T](steps: Iterable[T], job: Job, description: str) -> Iterable[T]:
     """A bar on a terminal, and a line every half minute in a log."""
     interval = 0.1 if sys.stderr.isatty() else 30
     done = job.total - len(job.pending)

@@ -1,4 +1,4 @@
-"""Features for a stream of records: decoding runs ahead of the model, and the model of its reader."""
+"""Features for a stream of records, with decoding and writing beside the device's work."""
 
 import os
 from collections import deque

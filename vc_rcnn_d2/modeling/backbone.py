@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import Conv2d, ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, FPN, ResNet, build_resnet_backbone
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone, ResNet, build_resnet_backbone
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock
 from torch import Tensor, nn
 
-from .convolution import Convolve, FusedConvolutions
+from ..runtime import computing_in
+from .convolution import Convolve, FusedConvolutions, active_dtype
 
 
 class PyramidLevel:
@@ -57,7 +58,7 @@ class FusedFPN(FPN):
         self.convolve: Convolve = FusedConvolutions()
 
     def forward(self, images: Tensor) -> dict[str, PyramidLevel]:
-        stages = self.stages(images)
+        stages = run_trunk(self.bottom_up, images, self.convolve)
         levels, coarser = {}, None
         names = self._out_features[: len(self.in_features)]
         for name, stage, lateral_conv, output_conv in zip(
@@ -67,27 +68,49 @@ class FusedFPN(FPN):
             levels[name] = coarser
         return levels
 
-    def stages(self, images: Tensor) -> dict[str, Tensor]:
-        """The trunk's outputs, as `self.bottom_up(images)` gives them."""
-        trunk = self.bottom_up
-        if type(trunk) is not ResNet or type(trunk.stem) is not BasicStem:
-            return trunk(images)
-        x = _max_pool(self.convolve(trunk.stem.conv1, images, relu=True))
-        outputs = {}
-        for name, stage in zip(trunk.stage_names, trunk.stages, strict=True):
-            for block in stage:
-                x = self._block(block, x)
-            outputs[name] = x
-        return outputs
 
-    def _block(self, block: nn.Module, x: Tensor) -> Tensor:
-        if type(block) not in (BasicBlock, BottleneckBlock):
-            return block(x)
-        shortcut, *inner, last = block_layers(block)
-        residual = x if shortcut is None else self.convolve(shortcut, x, relu=False)
-        for layer in inner:
-            x = self.convolve(layer, x, relu=True)
-        return self.convolve(last, x, relu=True, residual=residual)
+class FusedTrunk(Backbone):
+    """A ResNet with no FPN, for the pooled features of an ImageNet classifier."""
+
+    def __init__(self, bottom_up: ResNet) -> None:
+        super().__init__()
+        self.bottom_up, self.convolve = bottom_up, FusedConvolutions()
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return run_trunk(self.bottom_up, images, self.convolve)
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return self.bottom_up.output_shape()
+
+    @property
+    def size_divisibility(self) -> int:
+        return 32
+
+
+def run_trunk(trunk: Any, images: Tensor, convolve: Convolve) -> dict[str, Tensor]:
+    """`trunk(images)`, with each convolution of a standard ResNet done by `convolve`."""
+    if type(trunk) is not ResNet or type(trunk.stem) is not BasicStem:
+        return trunk(images)
+    dtype = active_dtype(images)
+    with computing_in(stem_dtype(dtype, images.device), images.device):
+        x = convolve(trunk.stem.conv1, images, relu=True)
+        x = F.max_pool2d(x, kernel_size=3, stride=2, padding=1).to(dtype)
+    outputs = {}
+    for name, stage in zip(trunk.stage_names, trunk.stages, strict=True):
+        for block in stage:
+            x = _run_block(block, x, convolve)
+        outputs[name] = x
+    return outputs
+
+
+def _run_block(block: nn.Module, x: Tensor, convolve: Convolve) -> Tensor:
+    if type(block) not in (BasicBlock, BottleneckBlock):
+        return block(x)
+    shortcut, *inner, last = block_layers(block)
+    residual = x if shortcut is None else convolve(shortcut, x, relu=False)
+    for layer in inner:
+        x = convolve(layer, x, relu=True)
+    return convolve(last, x, relu=True, residual=residual)
 
 
 def block_layers(block: Any) -> list[Conv2d]:
@@ -96,18 +119,11 @@ def block_layers(block: Any) -> list[Conv2d]:
     return [block.shortcut, block.conv1, block.conv2, *third]
 
 
-def _max_pool(x: Tensor) -> Tensor:
-    """The stem's 3 × 3 maximum at stride 2, of a rectified map."""
-    if x.requires_grad or not x.is_cpu or x.element_size() > 2:
-        return F.max_pool2d(x, kernel_size=3, stride=2, padding=1)
-    # Non-negative floats order as their bits do, and integer maxima are three times as fast.
-    bits = x.view(torch.int16) if x.is_floating_point() else x
-    for _ in ("rows", "columns"):
-        even, odd = bits[:, :, 0::2], bits[:, :, 1::2]
-        bits = torch.maximum(even, odd)
-        torch.maximum(bits[:, :, 1:], odd[:, :, :-1], out=bits[:, :, 1:])
-        bits = bits.mT
-    return bits.view(x.dtype)
+def stem_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """bfloat16 cannot tell neighbouring grey levels apart, which would be most of its error."""
+    if dtype != torch.bfloat16:
+        return dtype
+    return torch.float16 if device.type == "cuda" else torch.float32
 
 
 @BACKBONE_REGISTRY.register()
@@ -119,3 +135,8 @@ def build_fused_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Fus
         norm=cfg.MODEL.FPN.NORM,
         fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
     )
+
+
+@BACKBONE_REGISTRY.register()
+def build_fused_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FusedTrunk:
+    return FusedTrunk(build_resnet_backbone(cfg, input_shape))

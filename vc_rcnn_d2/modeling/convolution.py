@@ -123,7 +123,7 @@ class _Trainable(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, kernel, scale, rectified = ctx.saved_tensors
         grad = grad.contiguous(memory_format=torch.channels_last)
         if rectified is not None:
@@ -173,7 +173,7 @@ def _fused(
             )
         # The variant that is not in place transposes the residual, which is slower than a copy.
         total = residual if overwrite else residual.clone()
-        then = "add", 1.0, "relu" if relu else None, [], ""
+        then: tuple[object, ...] = "add", 1.0, "relu" if relu else None, [], ""
         return mkldnn._convolution_pointwise_.binary(total, x, *convolution, *then)
     if x.is_cuda and relu and torch.version.hip is None:
         if residual is None:

@@ -60,6 +60,8 @@ def _pool(level: Tensor | PyramidLevel, rois: Tensor, align: ROIAlign) -> Tensor
                 return pool_then_convolve(merged, level.output_conv, rois, align)
             return roi_align(level.dense(), rois, align)
         level = level.dense()
+    elif level.is_cpu and isinstance(align, ROIAlign) and not level.is_contiguous():
+        return roi_align(level, rois, align)  # Channels last, as from a FusedTrunk.
     # The stock layer casts boxes to the map's type, and bfloat16 would move them by 8 pixels.
     with torch.autocast(level.device.type, enabled=False):
         wide = level.to(torch.float32, memory_format=torch.contiguous_format)

@@ -9,7 +9,12 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY, ROI_HEADS_REGISTRY, build_box_head
+from detectron2.modeling import (
+    PROPOSAL_GENERATOR_REGISTRY,
+    ROI_BOX_HEAD_REGISTRY,
+    ROI_HEADS_REGISTRY,
+    build_box_head,
+)
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
@@ -32,7 +37,7 @@ class VCROIHeads(nn.Module):
         *,
         in_features: Sequence[str],
         box_pooler: nn.Module,
-        box_head: nn.Module,
+        box_head: Any,
         num_classes: int,
         context: str = "intervention",
         attention_dim: int = 512,
@@ -44,7 +49,7 @@ class VCROIHeads(nn.Module):
         self.in_features = list(in_features)
         self.box_pooler = box_pooler
         self.box_head = box_head
-        self.feature_dim = width = box_head.output_shape.channels  # type: ignore[union-attr]
+        self.feature_dim = width = box_head.output_shape.channels
         self.self_predictor = linear(width, num_classes, deviation=0.01)
         self.context_predictor = None
         if context != "none":
@@ -176,3 +181,15 @@ class GroundTruthBoxes(nn.Module):
                 "generator PrecomputedProposals with `proposals` in each input."
             )
         return [Instances(image.image_size, proposal_boxes=image.gt_boxes) for image in targets], {}
+
+
+@ROI_BOX_HEAD_REGISTRY.register()
+class MeanOfBins(nn.Module):
+    """A box head with no weights, for the pooled features of an ImageNet classifier."""
+
+    def __init__(self, cfg: CfgNode, input_shape: ShapeSpec) -> None:
+        super().__init__()
+        self.output_shape = ShapeSpec(channels=input_shape.channels)
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return pooled.mean((2, 3), dtype=torch.float32)

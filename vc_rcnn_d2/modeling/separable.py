@@ -57,7 +57,7 @@ def _axis_weights(start: Tensor, end: Tensor, length: int, bins: int, align: ROI
 
 
 def _shifts(weights: Tensor) -> Tensor:
-    """Each bin moved by -1, 0 and 1 pixels, as the kernel's taps see it: (n, K, L) to (n, 3K, L)."""
+    """Each bin moved by -1, 0 and 1 pixels, for the kernel's taps: (n, K, L) to (n, 3K, L)."""
     padded = F.pad(weights, (1, 1))
     return torch.stack([padded[..., 2:], weights, padded[..., :-2]], dim=2).flatten(1, 2)
 
@@ -89,7 +89,7 @@ class _WeightedSums(torch.autograd.Function):
 
     @staticmethod
     @torch.autocast("cpu", enabled=False)
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, columns = ctx.saved_tensors
         bins = grad.permute(0, 2, 3, 1)
         pixels = grad.new_zeros(ctx.shape)

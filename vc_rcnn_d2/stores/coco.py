@@ -2,6 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from .record import Record, Store, key_of_id
 class _Table:
     """Takes each annotation as the parser finishes it: millions of dicts would fill the memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, needs_boxes: bool) -> None:
+        self.needs_boxes = needs_boxes
         self.corners = array("f")
         self.image_keys: list[str] = []
         self.category_keys: list[str] = []
@@ -28,7 +30,7 @@ class _Table:
         if "image_id" not in entry:
             return entry
         try:
-            x, y, width, height = map(float, entry["bbox"])
+            x, y, width, height = map(float, entry["bbox"] if self.needs_boxes else [0] * 4)
         except (KeyError, TypeError, ValueError):
             return entry
         self.corners.extend((x, y, x + width, y + height))
@@ -44,9 +46,9 @@ class _Table:
 class CocoStore(Store):
     """An image's boxes are all its annotations, crowds included, in the file's order."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, needs_boxes: bool = True) -> None:
         super().__init__(path)
-        table = _Table()
+        table = _Table(needs_boxes)
         content = read_json(path, object_hook=table.absorb)
         self._corners = np.frombuffer(table.corners, np.float32).reshape(-1, 4)
         self._category_keys, self._crowd = table.category_keys, table.crowd
@@ -93,6 +95,21 @@ class CocoStore(Store):
         """The category id of each of the image's boxes, or None for a crowd."""
         rows = self._rows.get(key, ())
         return [None if self._crowd[row] else self._category_keys[row] for row in rows]
+
+    def class_numbers(self, class_names: Sequence[str]) -> dict[str, np.ndarray]:
+        """For each image, its boxes' positions in `class_names`, with -1 for a crowd."""
+        places = {name: place for place, name in enumerate(class_names)}
+        numbers = {key: places.get(name) for key, name in self.classes().items()}
+        by_image = {}
+        for key in self.names:
+            row = [-1 if label is None else numbers.get(label) for label in self.labels(key)]
+            if None in row:
+                raise InputError(
+                    f"{self.path}, image {key}: category {self.labels(key)[row.index(None)]} is "
+                    "not among the known classes. List it in the categories."
+                )
+            by_image[key] = np.array(row, np.int64)
+        return by_image
 
     def classes(self) -> dict[str, str]:
         """Class names by category id, in the order of the ids."""

@@ -61,10 +61,12 @@ class Joined(Store):
             joined.image_name = part.image_name or joined.image_name
             joined.extras |= part.extras
         if with_features and self._feature_stores:
+            columns = []
             for store in self._feature_stores:
-                if parts[store].features is None:
-                    raise InputError(f"{store.path} holds no features for image {key}, only boxes.")
-            joined.features = np.hstack([parts[store].features for store in self._feature_stores])  # type: ignore[arg-type]
+                if (features := parts[store].features) is None:
+                    raise InputError(f"{store} holds no features for image {key}, only boxes.")
+                columns.append(features)
+            joined.features = np.hstack(columns)
         return joined
 
     def files(self) -> Iterable[Path | str]:
@@ -92,7 +94,8 @@ def key_finder(primary: Store, other: Store) -> Callable[[str], str]:
 
     if primary.names.keys() <= other.names.keys():
         return str
-    best = max((str, by_name, by_number), key=matches)
+    rules: list[Callable[[str], str]] = [str, by_name, by_number]
+    best = max(rules, key=matches)
     if not matches(best):
         theirs = listing(list(other.names)[:3])
         raise InputError(f"{primary.path} and {other.path} share no image. The latter has:{theirs}")

@@ -71,8 +71,8 @@ def _write_hengyuan(paths: Sequence[Path], records: Iterable[Record], count: int
     with _creating(paths[0]) as file:
         for row, record in enumerate(records):
             boxes, features, width, height = record.complete()
-            shares = np.hstack([boxes, boxes[:, 2:] - boxes[:, :2]]) / np.float32(
-                [width, height] * 3
+            shares = np.hstack([boxes, boxes[:, 2:] - boxes[:, :2]]) / np.array(
+                [width, height] * 3, np.float32
             )
             _stack(
                 file, count, row, image_features=features, image_bb=boxes, spatial_features=shares

@@ -107,7 +107,8 @@ class Job:
     def _progress(self) -> tuple[set[str], set[str]]:
         """The keys whose files are ours, and those that are done from the present inputs."""
         published = self._is_published(self.source.names)
-        ours, done, to_recheck = set(), set(), {}
+        ours, done = set(), set()
+        to_recheck: dict[str, tuple[int | None, int | None, int | None]] = {}
         for entry in self._journal:
             ours.add(entry.key)
             if published or entry.is_on_disk(self._root):
@@ -122,8 +123,8 @@ class Job:
         ]
         if changes:
             raise InputError(
-                f"{self.output.path} was begun from other inputs, and a store must not mix features. "
-                f"Give the same inputs, or another --output.{listing(changes, 5)}"
+                f"{self.output.path} was begun from other inputs, and a store must not mix "
+                f"features. Give the same inputs, or another --output.{listing(changes, 5)}"
             )
         return ours, done
 

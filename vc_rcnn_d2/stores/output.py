@@ -14,6 +14,7 @@ from .shard import KEY_SPACE, Shard
 
 FORMAT_VERSION = 1
 STATE = ".vc-rcnn"
+TRAINED_ON = "trained_on.json"
 
 
 def state_folder(path: Path, layout: FileFormat | FolderFormat) -> Path:
@@ -52,8 +53,8 @@ class Output:
         if not try_lock(self._locks, shard.span.start, len(shard.span)):
             self.close()
             raise InputError(
-                f"Another job is writing the same images to {path}. Let it finish, or give each job "
-                "its own --shard."
+                f"Another job is writing the same images to {path}. Let it finish, or give each "
+                "job its own --shard."
             )
 
     def close(self) -> None:
@@ -90,6 +91,11 @@ class Output:
                 f"Repeat the first command, or give another --output.{listing(differences)}"
             )
         return manifest
+
+    def note_training_images(self, keys: list[str]) -> None:
+        """So that an evaluation on these features can tell whether it has seen their labels."""
+        if not (self.state / TRAINED_ON).exists():
+            write_json(self.state / TRAINED_ON, keys)
 
     def forget_settings(self) -> None:
         (self.state / "manifest.json").unlink(missing_ok=True)

@@ -47,6 +47,9 @@ class Store(ABC):
         self.path = path
         self.names: dict[str, str | None] = {}  # Each key in order, with its image's name if known
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     @abstractmethod
     def load(self, key: str, with_features: bool) -> Record:
         """The record as stored; the features may be left out unless asked for."""

@@ -10,29 +10,39 @@ from detectron2.engine import HookBase
 from detectron2.utils.visualizer import Visualizer
 
 from ..confounders.class_means import compute_dictionary
+from ..confounders.colliders import find_collider_pairs
+from ..confounders.ncc import cached_ncc
 from ..distributed import on_termination
 from ..extraction import FeatureExtractor
 
 logger = logging.getLogger(__name__)
 
 
-class DictionaryWarmup(HookBase):
-    """Trains the self predictor alone at first, then computes the dictionary and fixes it."""
+class Warmup(HookBase):
+    """Trains the self predictor alone at first, then fixes the dictionary and any colliders."""
 
     def before_step(self) -> None:
         trainer = self.trainer
-        heads = trainer.network.roi_heads
+        heads, ncc = trainer.network.roi_heads, trainer.cfg.MODEL.VC.NCC
         heads.warming_up = trainer.iter < trainer.warmup_steps
         if trainer.iter != trainer.warmup_steps or heads.intervention is None:
             return
-        if heads.intervention.prior.any():
+        needs_dictionary = not heads.intervention.prior.any()
+        if not (needs_dictionary or ncc.ENABLED):
             return
-        logger.info("The warm-up is over; computing the confounder dictionary.")
-        # The pass may outlast a cluster's notice, so save now and let a signal end it at once.
+        # These passes may outlast a cluster's notice, so save now and let a signal end them.
         trainer.save(steps_done=trainer.iter)
         with on_termination(signal.SIG_DFL):
             extractor = FeatureExtractor.of_copy(trainer.network, trainer.cfg, trainer.precision)
-            heads.set_dictionary(compute_dictionary(extractor, trainer.dataset))
+            if needs_dictionary:
+                logger.info("The warm-up is over; computing the confounder dictionary.")
+                heads.set_dictionary(compute_dictionary(extractor, trainer.dataset))
+            if ncc.ENABLED:
+                entries = heads.intervention.dictionary[heads.intervention.prior > 0]
+                trainer.dropped_pairs = find_collider_pairs(
+                    cached_ncc(), extractor, trainer.dataset, entries, ncc.DROPPED_SHARE
+                )
+                logger.info(f"NCC drops {sum(map(len, trainer.dropped_pairs.values()))} pairs.")
 
 
 class Checkpoints(HookBase):

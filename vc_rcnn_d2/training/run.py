@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from .checkpoints import last_checkpoint
 
 logger = logging.getLogger(__name__)
 
+DATA_FILES = "data_files.json"
 _CHOICES = {
     "SOLVER.OPTIMIZER": ("sgd", "adamw"),
     "DATALOADER.SAMPLER_TRAIN": ("TrainingSampler", "RepeatFactorTrainingSampler"),
@@ -41,6 +42,7 @@ class Run:
     weights: Weights | None
     resumed: bool
     dictionary: Dictionary | None
+    data_files: dict[str, object] = field(default_factory=dict)
 
     def build_model(self) -> nn.Module:
         """The model with its starting weights. Its random parts depend on the seed alone."""
@@ -88,6 +90,8 @@ def plan_run(
         raise InputError(
             "MODEL.VC.WARMUP_FRACTION must be in [0, 1), and SOLVER.MAX_ITER positive."
         )
+    if cfg.MODEL.VC.NCC.ENABLED and cfg.MODEL.VC.CONTEXT != "intervention":
+        raise InputError("MODEL.VC.NCC needs the dictionary: set MODEL.VC.CONTEXT to intervention.")
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
     if cfg.MODEL.RESNETS.DEPTH < 50:

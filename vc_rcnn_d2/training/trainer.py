@@ -3,30 +3,27 @@
 import hashlib
 import logging
 import math
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
-from detectron2.evaluation import print_csv_format
 from detectron2.utils import comm
-from detectron2.utils.logger import setup_logger
-from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..confounders.colliders import pair_mask
 from ..data.loading import ModelInput, training_loader
 from ..distributed import on_termination, sum_over_processes
 from ..errors import InputError, listing
-from ..evaluation.evaluator import evaluate
-from ..files import try_lock, write_json, write_text
-from ..runtime import DTYPES, computing_in, reuse_freed_memory
+from ..runtime import DTYPES, computing_in
 from ..weights import Description, save_checkpoint
 from .checkpoints import FINAL, keep_checkpoint
-from .hooks import Checkpoints, DictionaryWarmup, SamplePredictions
+from .hooks import Checkpoints, SamplePredictions, Warmup
 from .optimizer import build_optimizer
 from .run import Run, training_precision
+from .validation import validate
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +49,7 @@ class VCTrainer(DefaultTrainer):
         self.network: Any = run.build_model()
         self.description = self._describe()
         self.warmup_steps = saved.get("warmup_steps", self._warmup_steps())
+        self.dropped_pairs: dict[int, torch.Tensor] = saved.get("dropped_pairs", {})
         model = self.network
         if comm.get_world_size() > 1:
             model = DistributedDataParallel(model, broadcast_buffers=False)
@@ -67,14 +65,14 @@ class VCTrainer(DefaultTrainer):
 
     def build_hooks(self) -> list[HookBase | None]:
         main = comm.is_main_process()
-        validate = partial(_validate, self.run, self.network, self.description.class_counts)
+        score = partial(validate, self.run, self.network, self.description.class_counts)
         return [
-            DictionaryWarmup(),
+            Warmup(),
             hooks.IterationTimer(),
             hooks.LRScheduler(),
             Checkpoints(),
             SamplePredictions() if main and self.cfg.TEST.SAMPLE_PERIOD > 0 else None,
-            hooks.EvalHook(self.cfg.TEST.EVAL_PERIOD, validate),
+            hooks.EvalHook(self.cfg.TEST.EVAL_PERIOD, score),
             hooks.PeriodicWriter(self.build_writers()) if main else None,
         ]
 
@@ -90,6 +88,9 @@ class VCTrainer(DefaultTrainer):
 
     def run_step(self) -> None:
         self.batch = next(self._batches)
+        for image in self.batch:
+            if (dropped := self.dropped_pairs.get(image["image_id"])) is not None:
+                image["instances"].pair_mask = pair_mask(dropped, len(image["instances"]))
         # Dropout and the like, in other projects' backbones, then resume exactly too.
         torch.manual_seed(hash((self.cfg.SEED, self.iter, comm.get_rank())) % 2**63)
         with self.computing():
@@ -130,6 +131,7 @@ class VCTrainer(DefaultTrainer):
             "steps_done": steps_done,
             "warmup_steps": self.warmup_steps,
             "identity": self.identity,
+            "dropped_pairs": self.dropped_pairs,
             "optimizer": self.optimizer.state_dict()["state"],
         }
         name = FINAL if steps_done == self.max_iter else f"model_{steps_done - 1:07d}.pth"
@@ -162,6 +164,7 @@ class VCTrainer(DefaultTrainer):
             "SOLVER.IMS_PER_BATCH": self.cfg.SOLVER.IMS_PER_BATCH,
             "SOLVER.OPTIMIZER": self.cfg.SOLVER.OPTIMIZER,
             "MODEL.BACKBONE.FREEZE_AT": self.cfg.MODEL.BACKBONE.FREEZE_AT,
+            "MODEL.VC.NCC.ENABLED": self.cfg.MODEL.VC.NCC.ENABLED,
             "training data": labels.hexdigest()[:16],
         }
         before = saved.get("identity", identity)
@@ -185,76 +188,14 @@ class VCTrainer(DefaultTrainer):
     def _warmup_steps(self) -> int:
         """The ablations warm up as the full model would, so that they can be compared with it."""
         intervention = self.network.roi_heads.intervention
-        if self.run.dictionary or (intervention is not None and intervention.prior.any()):
+        has_dictionary = self.run.dictionary or (intervention and intervention.prior.any())
+        if has_dictionary and not self.cfg.MODEL.VC.NCC.ENABLED:  # NCC needs trained features.
             return 0
         return int(self.cfg.MODEL.VC.WARMUP_FRACTION * self.max_iter)
 
     def _restore_optimizer(self, moments: dict[int, Any]) -> None:
-        """The moments come from the checkpoint and the rates from the config, which may lower them."""
+        """Moments come from the checkpoint, and rates from the config, which may lower them."""
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.scheduler.last_epoch = min(self.start_iter, self.max_iter - 1)
         for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
             group["lr"] = rate
-
-
-def train(run: Run) -> None:
-    """Train in this process, which may be one of several."""
-    directory = Path(run.cfg.OUTPUT_DIR)
-    with ExitStack() as stack:
-        if comm.is_main_process():
-            directory.mkdir(parents=True, exist_ok=True)
-            if not try_lock(stack.enter_context(open(directory / ".lock", "wb"))):
-                raise InputError(f"Another run is training in {directory}. Set another OUTPUT_DIR.")
-            if not run.resumed:
-                (directory / "metrics.json").unlink(missing_ok=True)
-        _start(run)
-        trainer = VCTrainer(run)
-        if comm.is_main_process():
-            write_text(directory / "config.yaml", run.cfg.dump())
-            write_text(
-                directory / "trained_on.txt", "\n".join(trainer.description.trained_on) + "\n"
-            )
-        if trainer.start_iter < trainer.max_iter:
-            trainer.train()
-        else:
-            _validate(run, trainer.network, trainer.description.class_counts)
-
-
-def evaluate_run(run: Run) -> None:
-    _start(run)
-    model: Any = run.build_model()
-    intervention = model.roi_heads.intervention
-    if intervention is not None and not intervention.prior.any():
-        raise InputError(f"{run.cfg.MODEL.WEIGHTS} has no dictionary. Set MODEL.VC.DICTIONARY.")
-    assert run.weights and run.weights.description
-    _validate(run, model, run.weights.description.class_counts)
-
-
-def _start(run: Run) -> None:
-    for name in ("detectron2", "vc_rcnn_d2"):
-        logging.getLogger(name).handlers.clear()
-        setup_logger.cache_clear()
-        setup_logger(run.cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
-    # Detectron2's loop logs a traceback for every error, also for those with a plain message.
-    logging.getLogger(TrainerBase.__module__).addFilter(_is_unexplained)
-    torch.backends.cudnn.benchmark = run.cfg.CUDNN_BENCHMARK
-    reuse_freed_memory()
-
-
-def _is_unexplained(entry: logging.LogRecord) -> bool:
-    return not (entry.exc_info and isinstance(entry.exc_info[1], InputError | OSError))
-
-
-def _validate(run: Run, model: nn.Module, class_counts: list[int]) -> dict[str, Any]:
-    results: dict[str, Any] = {}
-    for dataset in run.validation:
-        with computing_in(DTYPES[training_precision(run.cfg)], torch.device(run.cfg.MODEL.DEVICE)):
-            results[dataset.name] = scores = evaluate(model, dataset, run.cfg, class_counts)
-        if comm.is_main_process():
-            logger.info(f"Results on {dataset.name}:")
-            print_csv_format({task: one for task, one in scores.items() if task != "classes"})
-    if len(results) == 1:
-        (results,) = results.values()
-    if results and comm.is_main_process():
-        write_json(Path(run.cfg.OUTPUT_DIR, "results.json"), results)
-    return results

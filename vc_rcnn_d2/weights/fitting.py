@@ -46,7 +46,8 @@ def load_into(model: nn.Module, weights: Weights, parts: Sequence[str] = EVERYTH
     if misfits:
         raise InputError(
             f"{weights.source} is for another architecture than the config's. Set "
-            f"MODEL.RESNETS.DEPTH and the like to match it, or use other weights.{listing(misfits, 5)}"
+            "MODEL.RESNETS.DEPTH and the like to match it, or use other weights."
+            f"{listing(misfits, 5)}"
         )
     for key, tensor in given.items():
         needed[key].copy_(tensor)
@@ -96,10 +97,11 @@ def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedMo
     elif config_file is not None:
         cfg, parts = load_config(config_file), FEATURE_PARTS
         override(cfg, {"MODEL.ROI_HEADS.NAME": "VCROIHeads", "MODEL.VC.CONTEXT": "none"})
+        override(cfg, weights.settings)
     else:
         raise InputError(
             f"{name} does not describe a VC R-CNN. Give a model_final.pth from training, or add "
-            "--config-file if these are the weights of a Detectron2 model."
+            "--config-file for the box features of a Detectron2 detector or an ImageNet ResNet."
         )
     cfg.MODEL.DEVICE = "cpu"
     cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"

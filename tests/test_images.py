@@ -1,0 +1,184 @@
+"""Awkward images and boxes, and finding an id's image."""
+
+import numpy as np
+import pytest
+import torch
+from detectron2.data import transforms
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from vc_rcnn_d2 import FeatureExtractor, InputError
+from vc_rcnn_d2.data import images
+from vc_rcnn_d2.data.matching import ImageFolders
+from vc_rcnn_d2.data.preparation import Preparation
+
+RGB = np.random.default_rng(0).integers(256, size=(60, 80, 3), dtype=np.uint8)
+BOXES = np.float32([[5, 6, 40, 30], [0, 0, 80, 60], [50, 20, 70, 55]])
+
+
+@pytest.fixture(scope="module")
+def extractor(checkpoint):
+    return FeatureExtractor.from_checkpoint(checkpoint, "fp32")
+
+
+@given(width=st.integers(50, 3000), height=st.integers(50, 3000))
+def test_resizing_is_detectron2s(width, height):
+    theirs = transforms.ResizeShortestEdge([800, 800], 1333).get_transform(
+        np.empty((height, width, 0))
+    )
+    assert Preparation(800, 1333).resized((width, height)) == (theirs.new_w, theirs.new_h)
+
+
+@pytest.mark.parametrize(
+    ("height", "wanted"), [(480, (1066, 800)), (426, (1201, 800)), (200, (1334, 417))]
+)
+def test_the_authors_resizing_truncates(height, wanted):
+    assert Preparation(800, 1333, like_authors=True).resized((640, height)) == wanted
+
+
+def test_a_flipped_box_covers_the_same_pixels():
+    pixels, boxes = Preparation(0, 0)(Image.fromarray(RGB), BOXES, flip=True)
+    x1, y1, x2, y2 = boxes[0].astype(int)
+    np.testing.assert_array_equal(pixels[y1:y2, x1:x2][:, ::-1], RGB[6:30, 5:40])
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "I;16", "RGBA", "CMYK", "P"])
+def test_every_mode_becomes_the_same_rgb(mode, tmp_path):
+    grey = Image.fromarray(RGB[..., 0])
+    saved = (
+        Image.fromarray(RGB[..., 0].astype(np.uint16) * 257)
+        if mode == "I;16"
+        else grey.convert(mode)
+    )
+    saved.save(tmp_path / "image.tiff")
+    np.testing.assert_array_equal(images.load_image(tmp_path / "image.tiff"), RGB[..., [0, 0, 0]])
+
+
+def test_exif_is_applied_unless_the_recorded_size_says_otherwise(tmp_path):
+    exif, path = Image.Exif(), tmp_path / "turned.png"
+    exif[274] = 6
+    Image.fromarray(RGB).save(path, exif=exif)
+    turned = np.rot90(RGB, -1)
+    for stated, use_exif, wanted in [
+        (None, True, turned),
+        (None, False, RGB),
+        ((80, 60), True, RGB),
+        ((60, 80), False, turned),
+    ]:
+        np.testing.assert_array_equal(images.load_image(path, stated, use_exif), wanted)
+        assert images.image_size(path, stated, use_exif) == wanted.shape[1::-1]
+    with pytest.raises(InputError, match="another shape"):
+        images.load_image(path, (100, 100))
+
+
+def test_too_many_pixels_are_refused_before_decoding(tmp_path):
+    (tmp_path / "huge.ppm").write_bytes(b"P6 13000 12000 255 ")
+    with (
+        pytest.raises(InputError, match="over the limit"),
+        pytest.warns(Image.DecompressionBombWarning),
+    ):
+        images.load_image(tmp_path / "huge.ppm")
+
+
+def test_every_kind_of_input_gives_the_same_rows(extractor, tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "image.png")
+    wanted = extractor(RGB, BOXES)
+    assert wanted.dtype == np.float32 and wanted.shape == (3, 64)
+    for image, boxes in [
+        (str(tmp_path / "image.png"), BOXES.astype(int)),
+        (Image.fromarray(RGB), BOXES.tolist()),
+        (np.asfortranarray(RGB), torch.tensor(BOXES)),
+    ]:
+        np.testing.assert_array_equal(extractor(image, boxes), wanted)
+    assert extractor(RGB, []).shape == (0, 64)
+
+
+def test_odd_boxes_keep_their_rows(extractor):
+    rows = extractor(
+        RGB,
+        [
+            [-9, -9, 30, 99],
+            [0, 0, 30, 60],
+            [20, 20, 20, 20],
+            [20, 20, 20.02, 20.02],
+            [80, 5, 80, 9],
+        ],
+    )
+    np.testing.assert_allclose(rows[0], rows[1], atol=1e-5)  # Clipped to the image.
+    np.testing.assert_allclose(rows[2], rows[3], atol=0.05)  # A point is sampled, not zeroed.
+    assert np.abs(rows[2] - rows[4]).max() > 0.2
+
+
+def test_boxes_follow_a_resized_copy_of_their_image(extractor):
+    prepared = extractor.prepare(RGB, BOXES * 3, frame=(240, 180))
+    np.testing.assert_allclose(prepared.boxes, extractor.prepare(RGB, BOXES).boxes)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "cause"),
+    [
+        ([[0.1, 0.2, 0.5, 1.0]], "normalised"),
+        ([[1, 1, 9, 9], [30, 10, 20, 40]], "Box 1.*ends before"),
+        ([[80, 10, 95, 40]], "wholly outside"),
+        ([[1, np.nan, 9, 9]], "not finite"),
+        ([[1, 1, 9, 9, 0.5]], "shape"),
+        (np.ones((10_001, 4)), "limit"),
+    ],
+)
+def test_wrong_boxes_are_refused_with_the_cause(extractor, boxes, cause):
+    with pytest.raises(InputError, match=cause):
+        extractor(RGB, boxes)
+
+
+@given(seed=st.integers(0, 10_000))
+def test_a_row_depends_on_its_own_box_and_image_alone(extractor, seed):
+    random = np.random.default_rng(seed)
+    pictures = [RGB, RGB[::-1], RGB[:58], RGB[:, :40], RGB[:, ::-1]]
+    boxes = [np.sort(random.uniform(2, 40, (8, 2, 2)), 1).reshape(-1, 4) for _ in pictures]
+    alone = list(map(extractor, pictures, boxes))
+    order = random.permutation(len(pictures))[: random.integers(1, 6)]
+    chosen = [random.integers(8, size=random.choice([0, 1, 5, 60])) for _ in order]
+    together = extractor.extract_many(
+        [pictures[at] for at in order],
+        [boxes[at][rows] for at, rows in zip(order, chosen, strict=True)],
+    )
+    for found, at, rows in zip(together, order, chosen, strict=True):
+        np.testing.assert_allclose(found, alone[at][rows], atol=1e-4)
+
+
+def matched(tmp_path, files, names, folders=("",)):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    found = ImageFolders([tmp_path / folder for folder in folders]).match(names, "source")
+    return {key: path.removeprefix(f"{tmp_path}/") for key, path in found.items()}
+
+
+def test_ids_find_images_as_users_name_them(tmp_path):
+    files = {"9": "a/COCO_train2014_000000000009.jpg", "10": "b/10.JPG", "my cat": "b/My Cat.png"}
+    assert matched(tmp_path, files.values(), dict.fromkeys(files), ["a", "b", "b"]) == files
+
+
+def test_a_name_comes_before_an_id(tmp_path):
+    names = {
+        "1": "JPEGImages\\2.jpg",
+        "2": "1.jpg",
+        "3": "gone.jpg",
+        "4": "COCO_val2014_000000000004.jpg",
+    }
+    found = matched(tmp_path, ["1.jpg", "2.jpg", "3.jpg", "000000000004.jpg"], names)
+    assert found == {"1": "2.jpg", "2": "1.jpg", "4": "000000000004.jpg"}
+
+
+@pytest.mark.parametrize("folder", ["", "b"])
+def test_an_image_is_not_taken_from_another_subfolder(tmp_path, folder):
+    assert matched(tmp_path, ["b/1.jpg"], {"x": "a/1.jpg", "y": "b/1.jpg"}, [folder]) == {
+        "y": "b/1.jpg"
+    }
+
+
+@pytest.mark.parametrize(("key", "cause"), [("9", "several images"), ("8", "No record")])
+def test_two_matches_or_none_at_all_are_errors(tmp_path, key, cause):
+    with pytest.raises(InputError, match=cause):
+        matched(tmp_path, ["a/9.jpg", "b/000000000009.jpg"], {key: None})

@@ -1,0 +1,58 @@
+"""`vc-rcnn compare`."""
+
+import argparse
+from pathlib import Path
+
+from ..errors import InputError
+from ..evaluation.intervals import bootstrap_interval, table
+from ..evaluation.probes import BASELINE, Labels, compare
+from ..stores import open_store
+from ..stores.coco import CocoStore
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "stores",
+        type=options.named_path,
+        nargs="+",
+        metavar="[NAME=]STORE",
+        help="the first is the base",
+    )
+    add("--train-json", type=Path, required=True, metavar="JSON", help="boxes to fit the probes on")
+    add(
+        "--val-json", type=Path, metavar="JSON", help="boxes to score; by default 30%% are held out"
+    )
+    add("--resamples", type=options.positive, default=1000)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    stores = {name: open_store(path) for name, path in arguments.stores}
+    if len(stores) < len(arguments.stores) or BASELINE in stores:
+        raise InputError("Give each store a name of its own.")
+    boxes = CocoStore(arguments.train_json)
+    names = list(boxes.classes().values())
+    training = Labels.of(boxes, names)
+    if arguments.val_json is None:
+        training, test = training.split(0.3, "test")
+    else:
+        test = Labels.of(CocoStore(arguments.val_json), names)
+        if shared := training.by_image.keys() & test.by_image.keys():
+            raise InputError(
+                f"Image {min(shared)} is in both files. Give disjoint ones, or only one."
+            )
+
+    scores = compare(stores, training, test, arguments.resamples)
+    base_name, base = next(iter(scores.items()))
+    rows = []
+    for name, own in scores.items():
+        row = {"": name}
+        for title, ours, theirs in zip(("own class top-1", "context mAP"), own, base, strict=True):
+            given = name == BASELINE and "own" in title
+            row[title] = "" if given else bootstrap_interval(ours)
+            difference = "" if given or own is base else bootstrap_interval(ours - theirs, "+")
+            row[f"{title.split()[-1]} over {base_name}"] = difference
+        rows.append(row)
+    print(table(rows))
+    print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")

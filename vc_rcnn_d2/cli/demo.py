@@ -1,0 +1,19 @@
+"""`vc-rcnn demo`."""
+
+import argparse
+from pathlib import Path
+
+from ..experiments.demo import run_demo
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, default=Path("output/demo"), metavar="DIR")
+    parser.add_argument(
+        "--scenes", type=options.positive, default=1500, help="how many to train on"
+    )
+    options.add_config_values(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    print(run_demo(arguments.output, arguments.scenes, arguments.opts))

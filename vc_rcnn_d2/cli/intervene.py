@@ -1,0 +1,69 @@
+"""`vc-rcnn intervene`."""
+
+import argparse
+import re
+from pathlib import Path
+
+from ..confounders.counting import intervene
+from ..errors import InputError
+from ..evaluation.intervals import table
+from ..files import atomic
+from ..report.figures import pair_figures, png
+from ..stores.coco import CocoStore
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("annotations", type=Path, metavar="COCO_JSON")
+    add("--output", type=Path, required=True, metavar="DIR", help="for effects.csv and the figures")
+    add(
+        "--confounders",
+        nargs="+",
+        metavar="CLASS",
+        help="adjust for these, and not by the heuristic",
+    )
+    add(
+        "--pair",
+        nargs=2,
+        action="append",
+        metavar=("X", "Y"),
+        help="draw this pair's figures; by default, those of the pair that moves most",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    store = CocoStore(arguments.annotations, needs_boxes=False)
+    names = list(store.classes().values())
+    labels = [row[row >= 0].tolist() for row in store.class_numbers(names).values()]
+    if not any(labels):
+        raise InputError(f"{store.path} has no annotations, crowds aside. Give an annotated file.")
+    effects = intervene(labels, names, arguments.confounders)
+    moves = effects.largest_moves()
+    drawn = [effects.pair(*pair) for pair in arguments.pair] if arguments.pair else moves[:1]
+    if any(pair.x == pair.y or not pair.support for pair in drawn):
+        raise InputError("--pair needs two different classes, the first of which has boxes.")
+
+    written = [arguments.output / "effects.csv"]
+    effects.write_csv(written[0])
+    for pair in drawn:
+        stem = re.sub(r"\W+", "_", pair.x)[:60] + "-" + re.sub(r"\W+", "_", pair.y)[:60]
+        for kind, figure in pair_figures(effects, pair.x, pair.y).items():
+            written.append(arguments.output / f"{stem}-{kind}.png")
+            with atomic(written[-1]) as scratch:
+                scratch.write_bytes(png(figure))
+
+    print(f"{len(labels)} images. P(Y|do(X)) is {effects.method}.\n")
+    rows = [
+        {
+            "X": pair.x,
+            "Y": pair.y,
+            "observed": f"{pair.p_observed:.3f}",
+            "intervened": f"{pair.p_intervened:.3f}",
+            "images with X": str(pair.support),
+            "with both": str(pair.together),
+            "strata covered": f"{pair.coverage:.0%}",
+        }
+        for pair in dict.fromkeys([*drawn, *moves])
+    ]
+    print(table(rows) if rows else "No two classes can be compared.")
+    print("\nWrote", *written, sep="\n  ")

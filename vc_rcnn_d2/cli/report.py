@@ -1,0 +1,34 @@
+"""`vc-rcnn report`."""
+
+import argparse
+from pathlib import Path
+
+from ..config import load_config
+from ..errors import InputError
+from ..files import read_json
+from ..report.page import write_report
+from ..training.run import DATA_FILES
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="the OUTPUT_DIR of a training run")
+    parser.add_argument("--output", type=Path, metavar="HTML", help="by default RUN/report.html")
+    options.add_dataset(parser, "train")
+    options.add_dataset(parser, "val")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder = arguments.run
+    if not (folder / "config.yaml").exists():
+        raise InputError(f"{folder} holds no run. Give the OUTPUT_DIR of a training run.")
+    recorded = read_json(folder / DATA_FILES) if (folder / DATA_FILES).exists() else {}
+    for flag, paths in recorded.items():
+        if getattr(arguments, flag) is None:
+            setattr(arguments, flag, Path(paths) if isinstance(paths, str) else [*map(Path, paths)])
+    registered = load_config(folder / "config.yaml").DATASETS
+    training = options.training_set(arguments, registered.TRAIN)
+    shown = [*options.datasets(arguments, "val", registered.TEST), training][0]
+    output = arguments.output or folder / "report.html"
+    write_report(folder, training, shown, output)
+    print(f"Wrote {output}")

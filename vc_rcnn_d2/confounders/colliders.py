@@ -1,0 +1,62 @@
+"""Finding the pairs of boxes for which adjusting is wrong, because X → z ← Y (supplement, B.2).
+
+Shapes: n boxes in an image, N dictionary entries, d the feature width.
+"""
+
+import numpy as np
+import torch
+from detectron2.utils import comm
+from torch import Tensor
+
+from ..data.datasets import Dataset
+from ..extraction import FeatureExtractor
+from ..runtime import computing_in
+from .class_means import dataset_features
+from .ncc import NCC
+
+# Enough scatter plots at a time to fill a CPU's cache, or to keep a GPU busy.
+_PLOTS = {"cpu": 16, "cuda": 4096}
+
+
+def collider_scores(ncc: NCC, features: Tensor, dictionary: Tensor) -> Tensor:
+    """max_z min(NCC(x → z), NCC(y → z)) for all pairs: (n, d) and (N, d) to (n, n).
+
+    The points of a scatter plot are the d coordinates of a feature and of an entry.
+    """
+    pairs = torch.cartesian_prod(
+        *(torch.arange(len(one), device=one.device) for one in (features, dictionary))
+    )
+    causes = torch.cat(
+        [
+            ncc.causation(features[part[:, 0]], dictionary[part[:, 1]])
+            for part in pairs.split(_PLOTS[features.device.type])
+        ]
+    ).view(len(features), len(dictionary))
+    return torch.cat([torch.minimum(rows[:, None], causes).amax(2) for rows in causes.split(32)])
+
+
+def find_collider_pairs(
+    ncc: NCC, extractor: FeatureExtractor, dataset: Dataset, dictionary: Tensor, share: float
+) -> dict[int, Tensor]:
+    """The `share` of all ordered pairs that score highest, as (k, 2) rows by image position."""
+    ncc, own = ncc.to(extractor.device), {}
+    for place, features in dataset_features(extractor, dataset, "colliders"):
+        if len(features) > 1:
+            with computing_in(extractor.dtype, extractor.device):
+                scores = collider_scores(
+                    ncc, torch.from_numpy(features).to(extractor.device), dictionary
+                )
+            own[place] = scores.fill_diagonal_(-1).cpu().numpy()
+    scored = {place: scores for part in comm.all_gather(own) for place, scores in part.items()}
+    if not scored:
+        return {}
+    every_pair = np.concatenate([scores[scores >= 0] for scores in scored.values()])
+    threshold = np.quantile(every_pair, 1 - share, method="higher")
+    dropped = {place: np.argwhere(scores > threshold) for place, scores in scored.items()}
+    return {place: torch.from_numpy(pairs) for place, pairs in dropped.items() if len(pairs)}
+
+
+def pair_mask(dropped: Tensor, boxes: int) -> Tensor:
+    mask = torch.ones(boxes, boxes, dtype=torch.bool)
+    mask[dropped[:, 0], dropped[:, 1]] = False
+    return mask

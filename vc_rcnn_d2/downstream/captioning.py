@@ -1,0 +1,115 @@
+"""Captioning: cross-entropy, then self-critical training on CIDEr (Rennie et al. 2017)."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import reading
+from ..files import read_json
+from ..stores.record import key_of_id
+from .caption_scores import Captions, CiderReward, has_java, score_captions
+from .captioners import AoANet, Captioner, UpDownCaptioner
+from .decoding import MAX_WORDS, beam_search, decode
+from .presets import Preset
+from .regions import Regions
+from .task import Attention, Phase, Task, owners_of
+from .text import END, Vocabulary
+
+_SAMPLES = 5
+
+
+def read_captions(paths: Sequence[Path], splits: Sequence[str]) -> dict[str, list[str]]:
+    """All of a COCO caption file, or the named `splits` of a Karpathy file."""
+    captions = defaultdict(list)
+    for path in paths:
+        with reading(path, "Give a COCO caption file, or Karpathy's dataset_*.json."):
+            content = read_json(path)
+            if "annotations" in content:
+                found = [(one["image_id"], one["caption"]) for one in content["annotations"]]
+            else:
+                found = [
+                    (image.get("cocoid", image.get("imgid")), sentence["raw"])
+                    for image in content["images"]
+                    if image["split"] in splits
+                    for sentence in image["sentences"]
+                ]
+            if not found:
+                raise ValueError("it has no captions to use")
+            for image_id, text in found:
+                captions[key_of_id(image_id)].append(text.strip())
+    return dict(captions)
+
+
+class Captioning(Task):
+    main_score = "CIDEr-D"
+
+    def __init__(self, training: Captions, test: Captions, preset: Preset) -> None:
+        self.training, self.test, self.preset = training, test, preset
+        texts = (text for own in training.values() for text in own)
+        self.vocabulary = Vocabulary(texts, preset.least_count)
+        if not has_java():
+            self.note = (
+                "Java is absent, so there is no METEOR and the tokeniser is not the toolkit's."
+            )
+
+    @cached_property
+    def reward(self) -> CiderReward:
+        return CiderReward(self.training)
+
+    def build_model(self, name: str, feature_width: int) -> Captioner:
+        kind = UpDownCaptioner if name.startswith("updown") else AoANet
+        return kind(feature_width, len(self.vocabulary), self.preset)
+
+    def phases(self) -> list[Phase]:
+        return [
+            Phase("cross-entropy", self.cross_entropy, self.preset.epochs, self.preset.rate),
+            Phase("CIDEr", self.self_critical, self.preset.cider_epochs, self.preset.cider_rate),
+        ]
+
+    def cross_entropy(self, model: Captioner, regions: Regions) -> Tensor:
+        groups, device = [self.training[key] for key in regions.keys], regions.real.device
+        words = self.vocabulary.encode([text for own in groups for text in own], MAX_WORDS).to(
+            device
+        )
+        previous, wanted = F.pad(words, (1, 0), value=END), F.pad(words, (0, 1), value=END)
+        outputs, _ = model(regions.features, regions.real, owners_of(groups, device), previous)
+        counted = F.pad(words != END, (1, 0), value=True)  # The words, and one END.
+        return F.cross_entropy(model.next_word(outputs[counted]), wanted[counted])
+
+    def self_critical(self, model: Captioner, regions: Regions) -> Tensor:
+        """A sample is pushed up by as much as it beats the model's own greedy caption."""
+        with torch.no_grad():
+            greedy, _ = decode(model.eval(), regions.features, regions.real)
+        sampled, log_chance = decode(model.train(), regions.features, regions.real, _SAMPLES)
+        baseline = self.reward(regions.keys, self.vocabulary.decode(greedy))
+        keys = [key for key in regions.keys for _ in range(_SAMPLES)]
+        advantage = self.reward(keys, self.vocabulary.decode(sampled)) - baseline.repeat(_SAMPLES)
+        return -(log_chance.new_tensor(advantage) * log_chance).mean()
+
+    def predict(self, model: Captioner, regions: Regions) -> list[dict[str, Any]]:
+        words, _ = beam_search(model, regions.features, regions.real, self.preset.beam)
+        return [
+            {
+                "image_id": int(key) if key.isdecimal() and str(int(key)) == key else key,
+                "caption": text,
+            }
+            for key, text in zip(regions.keys, self.vocabulary.decode(words), strict=True)
+        ]
+
+    def score(self, results: list[dict[str, Any]]) -> dict[str, float]:
+        said = {str(result["image_id"]): [result["caption"]] for result in results}
+        return score_captions({key: self.test[key] for key in said}, said)
+
+    def attention(self, model: Captioner, regions: Regions) -> Attention:
+        words, _ = beam_search(model, regions.features, regions.real, self.preset.beam)
+        _, weights = model(
+            regions.features, regions.real, words.new_zeros(1), F.pad(words, (1, 0), value=END)
+        )
+        (caption,) = self.vocabulary.decode(words)
+        return Attention(caption, list(zip(caption.split(), weights[0], strict=False)))

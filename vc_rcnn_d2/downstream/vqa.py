@@ -1,0 +1,147 @@
+"""Visual question answering as classification, with each answer's accuracy as its soft target."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..errors import InputError, reading
+from ..files import read_json
+from ..stores.record import key_of_id
+from .answerers import MCAN, UpDownAnswerer
+from .presets import Preset
+from .regions import Regions
+from .task import Attention, Phase, Task, owners_of
+from .text import Vocabulary
+from .vqa_accuracy import accuracy, credit, normalise
+
+_MAX_WORDS = 14
+
+
+class Question(NamedTuple):
+    id: Any
+    text: str
+    answers: Sequence[str] = ()  # Ten people's, or only the most frequent, or none in a test set
+    answer_type: str | None = None
+
+
+Questions = Mapping[str, Sequence[Question]]
+
+
+def read_questions(paths: Sequence[Path]) -> dict[str, list[Question]]:
+    """VQA v2 question files and their annotation files, in any order."""
+    asked, answered = {}, {}
+    for path in paths:
+        with reading(path, "Give VQA question files and their annotation files."):
+            content = read_json(path)
+            for one in (
+                content["questions"]
+                if "annotations" not in content
+                else content.get("questions", ())
+            ):
+                asked[key_of_id(one["question_id"])] = (
+                    one["image_id"],
+                    one["question_id"],
+                    one["question"],
+                )
+            for one in content.get("annotations", ()):
+                given = [each["answer"] for each in one.get("answers", ())] or [
+                    one["multiple_choice_answer"]
+                ]
+                answered[key_of_id(one["question_id"])] = (
+                    list(map(str, given)),
+                    one.get("answer_type"),
+                )
+    if not asked or (answered and asked.keys() != answered.keys()):
+        odd = min(asked.keys() ^ answered.keys(), default="any")
+        raise InputError(
+            f"{', '.join(map(str, paths))} do not hold both question {odd} and its answers. Give "
+            "each question file with its own annotation file."
+        )
+    by_image = defaultdict(list)
+    for key, (image_id, *question) in asked.items():
+        by_image[key_of_id(image_id)].append(Question(*question, *answered.get(key, ())))
+    return dict(by_image)
+
+
+class Answering(Task):
+    def __init__(self, training: Questions, test: Questions, preset: Preset) -> None:
+        self.training, self.test, self.preset = training, test, preset
+        questions = [question for own in training.values() for question in own]
+        if not questions[0].answers:
+            raise InputError("The training questions have no answers. Add their annotation file.")
+        self.vocabulary = Vocabulary((question.text for question in questions), least_count=2)
+
+        most_frequent = [Counter(question.answers).most_common(1)[0][0] for question in questions]
+        counts = Counter(map(normalise, most_frequent))
+        spellings = {
+            normalise(one): one for one, _ in reversed(Counter(most_frequent).most_common())
+        }
+        kept = sorted(answer for answer, count in counts.items() if count >= preset.least_count)
+        if not kept:
+            raise InputError(f"No answer occurs {preset.least_count} times. Give more questions.")
+        self.answers = [spellings[answer] for answer in kept]
+        self._numbers = {answer: number for number, answer in enumerate(kept)}
+
+        single = all(len(question.answers) == 1 for own in test.values() for question in own)
+        self.main_score = "single-answer accuracy" if single else "accuracy"
+        if single:
+            self.note = (
+                "Each question has one answer, not ten, so this is not the official accuracy."
+            )
+
+    def build_model(self, name: str, feature_width: int) -> nn.Module:
+        kind = MCAN if name == "mcan" else UpDownAnswerer
+        model: Any = kind(feature_width, len(self.vocabulary), len(self.answers), self.preset)
+        # Starting from even odds for every answer would spend the first steps unlearning them.
+        nn.init.constant_(model.answer[-1].bias, -np.log(len(self.answers)))
+        return model
+
+    def phases(self) -> list[Phase]:
+        return [Phase("soft targets", self.loss, self.preset.epochs, self.preset.rate)]
+
+    def _ask(
+        self, model: nn.Module, regions: Regions, source: Questions
+    ) -> tuple[list[Question], Tensor, Tensor]:
+        groups, device = [source[key] for key in regions.keys], regions.real.device
+        questions = [question for own in groups for question in own]
+        words = self.vocabulary.encode([question.text for question in questions], _MAX_WORDS)
+        return questions, *model(
+            regions.features, regions.real, owners_of(groups, device), words.to(device)
+        )
+
+    def loss(self, model: nn.Module, regions: Regions) -> Tensor:
+        questions, logits, _ = self._ask(model, regions, self.training)
+        targets = np.zeros(logits.shape, np.float32)
+        for row, question in zip(targets, questions, strict=True):
+            for answer, count in Counter(map(normalise, question.answers)).items():
+                if answer in self._numbers:
+                    row[self._numbers[answer]] = credit(count, len(question.answers))
+        wanted = torch.from_numpy(targets).to(logits.device)
+        return F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / len(logits)
+
+    def predict(self, model: nn.Module, regions: Regions) -> list[dict[str, Any]]:
+        questions, logits, _ = self._ask(model, regions, self.test)
+        return [
+            {"question_id": question.id, "answer": self.answers[number]}
+            for question, number in zip(questions, logits.argmax(1).tolist(), strict=True)
+        ]
+
+    def score(self, results: list[dict[str, Any]]) -> dict[str, float]:
+        said = {result["question_id"]: result["answer"] for result in results}
+        groups = defaultdict(list)
+        for question in (one for own in self.test.values() for one in own if one.answers):
+            for group in filter(None, [self.main_score, question.answer_type]):
+                groups[group].append(accuracy(said[question.id], question.answers))
+        return {group: 100 * float(np.mean(values)) for group, values in groups.items()}
+
+    def attention(self, model: nn.Module, regions: Regions) -> Attention:
+        questions, logits, weights = self._ask(model, regions, self.test)
+        answers = [self.answers[number] for number in logits.argmax(1).tolist()]
+        labels = [f"{one.text} {answer}" for one, answer in zip(questions, answers, strict=True)]
+        return Attention("", list(zip(labels, weights, strict=True))[:4])

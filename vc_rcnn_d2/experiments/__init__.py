@@ -1,0 +1,1 @@
+"""The demo and the ablation: compositions of the other packages."""

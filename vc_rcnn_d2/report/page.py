@@ -1,0 +1,139 @@
+"""One self-contained HTML page for a training run."""
+
+import base64
+import io
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from ..confounders.counting import intervene
+from ..data.datasets import Dataset
+from ..data.images import load_image
+from ..errors import InputError
+from ..evaluation.inspection import Inspection, inspect
+from ..extraction import FeatureExtractor
+from ..files import read_json, write_text
+from ..training.checkpoints import last_checkpoint
+from ..weights import load_trained
+from . import figures
+
+_INSPECTED, _PHOTOGRAPHS, _BOXES_SHOWN = 48, 6, 8
+
+
+def write_report(run: Path, training: Dataset, shown: Dataset, output: Path) -> None:
+    """Counts labels in `training`, and takes its photographs from `shown`."""
+    checkpoint = last_checkpoint(run)
+    if checkpoint is None:
+        raise InputError(f"{run} holds no checkpoint. Give the OUTPUT_DIR of a training run.")
+    trained = load_trained(checkpoint)
+    assert trained.description is not None
+    names = trained.description.class_names
+    extractor = FeatureExtractor(trained.model, trained.cfg)
+
+    images = [image for image in shown.in_classes(names).images if len(image.boxes)][:_INSPECTED]
+    inspections = inspect(extractor, images)
+    # Several classes in few boxes make the most readable examples.
+    inspections.sort(
+        key=lambda one: (len(one.image.boxes) > _BOXES_SHOWN, -len(set(one.image.classes)))
+    )
+    effects = intervene((image.classes for image in training.images), training.class_names)
+    moves = effects.largest_moves(10)
+    pair_figures = figures.pair_figures(effects, moves[0].x, moves[0].y) if moves else {}
+    results = _results(run)
+    counts = dict(zip(names, trained.description.class_counts, strict=False))
+    metrics = _metrics(run)
+
+    template = Path(__file__).with_name("report.jinja").read_text(encoding="utf-8")
+    page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        title=run.resolve().name,
+        cfg=trained.cfg,
+        class_count=len(names),
+        image_count=len(training.images),
+        results=results,
+        classes=sorted(
+            (
+                (key.removeprefix("top1-"), accuracy, counts.get(key.removeprefix("top1-"), 0))
+                for key, accuracy in results.get("classes", {}).items()
+            ),
+            key=lambda row: -row[1],
+        ),
+        losses=_inline(
+            figures.curves(metrics, {"loss_self": "self", "loss_context": "context"}, "loss")
+        ),
+        accuracy=_inline(
+            figures.curves(metrics, {"self_accuracy": "self top-1"}, "training accuracy")
+        ),
+        method=effects.method,
+        moves=moves,
+        pair_figures=[_inline(figure) for figure in pair_figures.values()],
+        photographs=[
+            _photograph(one, names, extractor.preparation.use_exif)
+            for one in inspections[:_PHOTOGRAPHS]
+        ],
+    )
+    write_text(output, page)
+
+
+def _results(run: Path) -> dict[str, Any]:
+    """Those of the first validation set."""
+    results = read_json(run / "results.json") if (run / "results.json").exists() else {}
+    return results if "self" in results else next(iter(results.values()), {})
+
+
+def _metrics(run: Path) -> list[dict[str, float]]:
+    entries = []
+    with suppress(FileNotFoundError):
+        for line in (run / "metrics.json").read_text().splitlines():
+            with suppress(ValueError):  # A killed run may leave half a line.
+                entries.append(json.loads(line))
+    return entries
+
+
+def _data_address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _inline(figure: Figure) -> str:
+    return _data_address(figures.png(figure), "png")
+
+
+def _photograph(inspection: Inspection, names: list[str], use_exif: bool) -> dict[str, Any]:
+    image = inspection.image
+    picture, buffer = load_image(image.path, image.size, use_exif), io.BytesIO()
+    per_cent = (100 * image.boxes / np.tile(image.size or picture.size, 2)).clip(0, 100)
+    picture.thumbnail((640, 640))
+    picture.save(buffer, "jpeg", quality=88)
+
+    def top(chances: Tensor | None, row: int, count: int) -> list[tuple[str, float]]:
+        if chances is None:
+            return []
+        values, numbers = chances[row].topk(min(count, len(names)))
+        return [
+            (names[at], p)
+            for at, p in zip(numbers.tolist(), values.tolist(), strict=True)
+            if p >= 0.005
+        ]
+
+    return {
+        "name": Path(image.path).name,
+        "address": _data_address(buffer.getvalue(), "jpeg"),
+        "more": max(0, len(image.boxes) - _BOXES_SHOWN),
+        "boxes": [
+            {
+                "corners": per_cent[row].tolist(),
+                "label": names[image.classes[row]],
+                "predictions": [
+                    top(inspection.own_class, row, 1),
+                    top(inspection.context, row, 3),
+                    top(inspection.attention, row, 3),
+                ],
+            }
+            for row in range(min(len(image.boxes), _BOXES_SHOWN))
+        ],
+    }

@@ -1,0 +1,77 @@
+"""What one process of a run does from start to end: its directory, its logs, and the work."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.engine import TrainerBase
+from detectron2.utils import comm
+from detectron2.utils.logger import setup_logger
+
+from ..config import silence_iopath
+from ..errors import InputError
+from ..files import try_lock, write_json, write_text
+from ..runtime import reuse_freed_memory
+from .run import DATA_FILES, Run
+from .trainer import VCTrainer
+from .validation import validate
+
+
+def train(run: Run, brief: bool = False) -> None:
+    """Train in this process, which may be one of several. `brief` prints only the progress."""
+    directory = Path(run.cfg.OUTPUT_DIR)
+    with ExitStack() as stack:
+        if comm.is_main_process():
+            directory.mkdir(parents=True, exist_ok=True)
+            if not try_lock(stack.enter_context(open(directory / ".lock", "wb"))):
+                raise InputError(f"Another run is training in {directory}. Set another OUTPUT_DIR.")
+            if not run.resumed:
+                (directory / "metrics.json").unlink(missing_ok=True)
+        _start(run, brief)
+        trainer = VCTrainer(run)
+        if comm.is_main_process():
+            write_text(directory / "config.yaml", run.cfg.dump())
+            write_json(directory / DATA_FILES, run.data_files)
+            write_text(
+                directory / "trained_on.txt", "\n".join(trainer.description.trained_on) + "\n"
+            )
+        if trainer.start_iter < trainer.max_iter:
+            trainer.train()
+        else:
+            validate(run, trainer.network, trainer.description.class_counts)
+
+
+def evaluate_run(run: Run) -> None:
+    _start(run)
+    model: Any = run.build_model()
+    intervention = model.roi_heads.intervention
+    if intervention is not None and not intervention.prior.any():
+        raise InputError(f"{run.cfg.MODEL.WEIGHTS} has no dictionary. Set MODEL.VC.DICTIONARY.")
+    assert run.weights and run.weights.description
+    validate(run, model, run.weights.description.class_counts)
+
+
+def _start(run: Run, brief: bool = False) -> None:
+    silence_iopath()
+    setup_logger.cache_clear()
+    for name in ("detectron2", "vc_rcnn_d2"):
+        logging.getLogger(name).handlers.clear()
+        logger = setup_logger(run.cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
+        if brief and comm.is_main_process():
+            logger.handlers[0].addFilter(_is_progress)
+    # Detectron2's loop logs a traceback for every error, also for those with a plain message.
+    logging.getLogger(TrainerBase.__module__).addFilter(_is_unexplained)
+    torch.backends.cudnn.benchmark = run.cfg.CUDNN_BENCHMARK
+    reuse_freed_memory()
+
+
+def _is_progress(entry: logging.LogRecord) -> bool:
+    return (
+        entry.levelno >= logging.WARNING or "99  " in entry.getMessage().partition("iter:")[2][:12]
+    )
+
+
+def _is_unexplained(entry: logging.LogRecord) -> bool:
+    return not (entry.exc_info and isinstance(entry.exc_info[1], InputError | OSError))

@@ -1,0 +1,32 @@
+"""Scoring a run's model on its validation sets."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.evaluation import print_csv_format
+from detectron2.utils import comm
+from torch import nn
+
+from ..evaluation.evaluator import evaluate
+from ..files import write_json
+from ..runtime import DTYPES, computing_in
+from .run import Run, training_precision
+
+logger = logging.getLogger(__name__)
+
+
+def validate(run: Run, model: nn.Module, class_counts: list[int]) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+    for dataset in run.validation:
+        with computing_in(DTYPES[training_precision(run.cfg)], torch.device(run.cfg.MODEL.DEVICE)):
+            results[dataset.name] = scores = evaluate(model, dataset, run.cfg, class_counts)
+        if comm.is_main_process():
+            logger.info(f"Results on {dataset.name}:")
+            print_csv_format({task: one for task, one in scores.items() if task != "classes"})
+    if len(results) == 1:
+        (results,) = results.values()
+    if results and comm.is_main_process():
+        write_json(Path(run.cfg.OUTPUT_DIR, "results.json"), results)
+    return results
