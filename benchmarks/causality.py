@@ -53,9 +53,7 @@ def counting(data: Path, folder: Path) -> None:
     labels = np.random.default_rng(0).choice(1203, (100_000, 12), p=zipf / zipf.sum()).tolist()
     started = time.perf_counter()
     intervene(labels, [str(number) for number in range(1203)]).write_csv(folder / "effects.csv")
-    print(
-        f"1,203 generated classes, with the CSV: {time.perf_counter() - started:.1f} s, {peak_gb():.1f} GB"
-    )
+    print(f"1,203 classes, to CSV: {time.perf_counter() - started:.1f} s, {peak_gb():.1f} GB")
 
 
 def ncc(data: Path, folder: Path) -> None:

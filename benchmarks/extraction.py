@@ -6,7 +6,7 @@ python -m benchmarks.extraction [--models model_final.pth 101] [--cases main col
 import argparse
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,9 @@ import numpy as np
 import torch
 
 from vc_rcnn_d2 import FeatureExtractor, cli
+from vc_rcnn_d2.data.images import image_size
 from vc_rcnn_d2.data.matching import ImageFolders
+from vc_rcnn_d2.data.preparation import Preparation
 from vc_rcnn_d2.extraction.job import fill
 from vc_rcnn_d2.stores import FORMATS, open_store
 from vc_rcnn_d2.stores.job import Job as StoreJob
@@ -40,7 +42,7 @@ class Case:
 
 
 CASES = {
-    "main": Case("short side 800, 36 boxes", images=12),
+    "main": Case("short side 800, 36 boxes", images=16),
     "small": Case("short side 224, 36 boxes", short_side=224, images=48),
     "1-box": Case("short side 800, 1 box", boxes=1),
     "100-boxes": Case("short side 800, 100 boxes", boxes=100),
@@ -59,9 +61,8 @@ class Ours:
         source = open_store(job.boxes)
         paths = ImageFolders([job.images]).match(source.names, job.boxes)
         if self.extractor.precision == "int8" and self.extractor.agreement is None:
-            self.extractor.calibrate(
-                list(paths.values()), [source.read(key).boxes for key in paths]
-            )
+            boxes = [source.read(key).boxes for key in paths]
+            self.extractor.calibrate(list(paths.values()), boxes)
         with closing(Output(output, FORMATS["npy"], WHOLE)) as store:
             writing = StoreJob(store, source, paths)
             fill(writing, self.extractor, paths)
@@ -128,12 +129,23 @@ def write_jobs(
         return {0: workload.write_job(data, folder, range(count), case.boxes)}
     if ON_GPU:  # Every photograph equally often; the slow contenders just get fewer repeats.
         count = PHOTOGRAPHS * (4 if slow else 64 if case.boxes <= 100 else 16)
-    spans = {number: range(number * count, (number + 1) * count) for number in range(rounds)}
-    spans[-1] = range(count if ON_GPU else min(PHOTOGRAPHS, rounds * count))
+    spans: dict[int, Sequence[int]] = {
+        number: range(number * count, (number + 1) * count) for number in range(rounds)
+    }
+    spans[-1] = spans[0] if ON_GPU else one_of_each_size(data, case, rounds * count)
     return {
         number: workload.write_job(data, folder / str(number), span, case.boxes)
         for number, span in spans.items()
     }
+
+
+def one_of_each_size(data: Path, case: Case, among: int) -> list[int]:
+    resize = Preparation(case.short_side, round(case.short_side * 1333 / 800)).resized
+    photographs = workload.photographs(data)[:among]
+    if case.short_side < 800:  # These are batched, and each batch size counts too.
+        return list(range(len(photographs)))
+    sizes = (tuple(-(-side // 32) for side in resize(image_size(path))) for path in photographs)
+    return list({size: number for number, size in enumerate(sizes)}.values())
 
 
 def accuracy(output: Path, reference: Path) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The weights, images and boxes that all contenders share."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=["50", "101"],
         help="checkpoints, or ResNet depths to give random weights",
     )
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
 
 
 def write_model(model: str, short_side: int, path: Path) -> str:
@@ -62,18 +63,22 @@ class Job:
         return sorted((path.stem for path in self.boxes.iterdir()), key=int)
 
 
-def write_job(data: Path, folder: Path, numbers: range, boxes_each: int) -> Job:
+def photographs(data: Path) -> list[Path]:
+    return sorted((data / "coco-full-size/images").iterdir())
+
+
+def write_job(data: Path, folder: Path, numbers: Sequence[int], boxes_each: int) -> Job:
     """Number n is photograph n, cyclically, with real bottom-up boxes rescaled to it."""
-    photographs = sorted((data / "coco-full-size/images").iterdir())
+    files = photographs(data)
     tsv = open_store(data / "bottom-up")
     sets = [record.boxes / (record.size * 2) for record in tsv.readable(tsv.names, False)]
-    sizes = [image_size(path) for path in photographs]
+    sizes = [image_size(path) for path in files]
     job = Job(folder / "images", folder / "boxes")
     job.images.mkdir(parents=True)
     job.boxes.mkdir()
     for number in numbers:
-        place = number % len(photographs)
-        (job.images / f"{number}.jpg").symlink_to(photographs[place].resolve())
+        place = number % len(files)
+        (job.images / f"{number}.jpg").symlink_to(files[place].resolve())
         first = place % len(sets)
         shares = np.resize(np.concatenate(sets[first:] + sets[:first]), (boxes_each, 4))
         np.save(job.boxes / f"{number}.npy", (shares * (sizes[place] * 2)).astype(np.float32))

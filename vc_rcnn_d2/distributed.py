@@ -62,7 +62,9 @@ def launch(
 def spawn[T](work: Callable[..., T], count: int, *arguments: object) -> list[T]:
     """`work(index, *arguments)` from each of `count` processes. Signals and errors are relayed."""
     with tempfile.TemporaryDirectory() as folder:
-        group = multiprocessing.spawn(_child, (work, count, folder, *arguments), count, join=False)
+        # Through a file: as arguments, each of a model's tensors would take a file descriptor.
+        Path(folder, "work").write_bytes(pickle.dumps((work, arguments)))
+        group = multiprocessing.spawn(_child, (count, folder), count, join=False)
 
         def relay(*_: object) -> None:
             for process in group.processes:
@@ -75,7 +77,7 @@ def spawn[T](work: Callable[..., T], count: int, *arguments: object) -> list[T]:
                     pass
         except multiprocessing.ProcessExitedException as end:
             status = end.exit_code if end.exit_code > 0 else 128 - end.exit_code
-        results = [pickle.loads(path.read_bytes()) for path in sorted(Path(folder).iterdir())]
+        results = [pickle.loads(path.read_bytes()) for path in sorted(Path(folder).glob("0*"))]
     for result in results:
         if isinstance(result, Exception):
             raise result
@@ -93,9 +95,8 @@ def on_termination(handler: Any) -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _child(
-    index: int, work: Callable[..., object], count: int, folder: str, *arguments: object
-) -> None:
+def _child(index: int, count: int, folder: str) -> None:
+    work, arguments = pickle.loads(Path(folder, "work").read_bytes())
     torch.set_num_threads(max(1, torch.get_num_threads() // count))
     try:
         result = work(index, *arguments)

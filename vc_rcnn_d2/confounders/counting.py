@@ -147,7 +147,7 @@ def intervene(
     by_class = present.tocsc()
     weighted, coverage = np.zeros_like(together), np.zeros_like(together)
     stratum = _strata(present, chosen)
-    for x in np.flatnonzero(together.diagonal()):
+    for x in np.flatnonzero(together.diagonal()).tolist():
         images = by_class.indices[by_class.indptr[x] : by_class.indptr[x + 1]]
         if confounders is None:
             weighted[x], coverage[x] = _over_each_class(present[images], x, together)

@@ -30,10 +30,14 @@ def mechanism(random: np.random.Generator, x: np.ndarray) -> np.ndarray:
 
 
 def effect(random: np.random.Generator, x: np.ndarray) -> np.ndarray:
-    """y = f(x) + v(x) e, with noise whose size varies smoothly with x."""
-    noise = random.normal(0, random.uniform(0, 5), len(x))
+    """y = f(x) + v(x) e, with noise whose size varies smoothly with x.
+
+    The noise is from a twentieth to five times the signal. In the published generator it is nearly
+    always the larger, and a network trained on that misreads clean mechanisms.
+    """
     size = _spline(x, random.uniform(0, 5, random.integers(4, 6)))
-    return standardised(mechanism(random, x) + size * noise)
+    noise = standardised(size * random.normal(size=len(x))) * 10 ** random.uniform(-1.3, 0.7)
+    return standardised(mechanism(random, x) + noise)
 
 
 def sample(random: np.random.Generator, points: int) -> tuple[np.ndarray, int]:

@@ -4,8 +4,6 @@ Both take regions (images, R, D) with their mask, the image of each question, an
 Both give answer logits and the attention over the regions.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -60,7 +58,7 @@ class MCAN(nn.Module):
         self.project = nn.Linear(feature_width, width)
         self.embed = nn.Embedding(vocabulary, preset.word_width)
         self.lstm = nn.LSTM(preset.word_width, width, batch_first=True)
-        unit: Any = width, preset.heads, 4 * width, preset.dropout
+        unit = width, preset.heads, 4 * width, preset.dropout
         layers = range(preset.layers)
         self.self_attention = nn.ModuleList(
             nn.TransformerEncoderLayer(*unit, batch_first=True) for _ in layers

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -22,7 +23,7 @@ def attention_figure(image: Image.Image, record: Record, rows: Mapping[str, Atte
     figure = Figure((width * columns, height * len(rows)), layout="constrained")
     boxes = np.asarray(record.boxes) * np.tile(np.divide(image.size, record.size or image.size), 2)
     for part, (setting, row) in zip(
-        np.ravel(figure.subfigures(len(rows))), rows.items(), strict=True
+        figure.subfigures(len(rows), squeeze=False)[:, 0], rows.items(), strict=True
     ):
         part.suptitle(
             f"{setting}: {row.title}" if row.title else setting, parse_math=False, weight="bold"
@@ -34,7 +35,7 @@ def attention_figure(image: Image.Image, record: Record, rows: Mapping[str, Atte
             axes.set_title(textwrap.fill(label, 36), parse_math=False, fontsize=10)
             for rank, box in enumerate(weights.argsort(descending=True)[:_BOXES_SHOWN].tolist()):
                 x1, y1, x2, y2 = boxes[box]
-                look = {
+                look: dict[str, Any] = {
                     "edgecolor": "white" if rank else "red",
                     "linewidth": 0.7 if rank else 2,
                     "zorder": 9 - rank,

@@ -18,7 +18,7 @@ from ..stores.coco import CocoStore
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
 
-VARIANTS = {
+VARIANTS: dict[str, tuple[str, dict[str, object]]] = {
     "det": ("+Det", {"MODEL.VC.CONTEXT": "none"}),
     "cor": ("+Cor", {"MODEL.VC.CONTEXT": "correlation"}),
     "vc": ("VC", {"MODEL.VC.CONTEXT": "intervention"}),

@@ -185,7 +185,7 @@ class FeatureExtractor:
         # Whole rows at a time: broadcasting over three channels would not be vectorised.
         scale = (1 / self.model.pixel_std.view(3)).repeat(pixels.shape[2])
         shift = -self.model.pixel_mean.view(3).repeat(pixels.shape[2]) * scale
-        images = torch.empty_like(pixels, dtype=stem_dtype(self.dtype, self.device))
+        images = torch.empty_like(pixels, dtype=stem_dtype(self.dtype))
         torch.addcmul(shift, pixels.flatten(2), scale, out=images.flatten(2))
         for image, (width, height) in zip(images, batch.sizes, strict=True):
             image[height:].zero_()

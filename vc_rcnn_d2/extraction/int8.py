@@ -23,7 +23,7 @@ _PER_CHANNEL = 0.5
 
 
 def layer_names(fpn: nn.Module) -> dict[Conv2d, str]:
-    """The layers that calibration watches. Refuses a backbone that this module does not understand."""
+    """The layers that calibration watches. Any other kind of backbone is refused."""
     names = {layer: name for name, layer in fpn.named_modules() if isinstance(layer, Conv2d)}
     if not (
         isinstance(fpn, FusedFPN)

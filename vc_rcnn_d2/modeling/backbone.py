@@ -92,7 +92,7 @@ def run_trunk(trunk: Any, images: Tensor, convolve: Convolve) -> dict[str, Tenso
     if type(trunk) is not ResNet or type(trunk.stem) is not BasicStem:
         return trunk(images)
     dtype = active_dtype(images)
-    with computing_in(stem_dtype(dtype, images.device), images.device):
+    with computing_in(stem_dtype(dtype), images.device):
         x = convolve(trunk.stem.conv1, images, relu=True)
         x = F.max_pool2d(x, kernel_size=3, stride=2, padding=1).to(dtype)
     outputs = {}
@@ -119,11 +119,9 @@ def block_layers(block: Any) -> list[Conv2d]:
     return [block.shortcut, block.conv1, block.conv2, *third]
 
 
-def stem_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+def stem_dtype(dtype: torch.dtype) -> torch.dtype:
     """bfloat16 cannot tell neighbouring grey levels apart, which would be most of its error."""
-    if dtype != torch.bfloat16:
-        return dtype
-    return torch.float16 if device.type == "cuda" else torch.float32
+    return torch.float32 if dtype == torch.bfloat16 else dtype
 
 
 @BACKBONE_REGISTRY.register()

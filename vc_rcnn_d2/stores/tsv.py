@@ -76,6 +76,8 @@ class TsvStore(Store):
 def _parse(key: str, fields: list[bytes], with_features: bool) -> Record:
     if len(fields) not in (6, 10):
         raise ValueError(f"{len(fields)} tab-separated columns, not 6 or 10")
+    if not fields[0]:
+        raise ValueError("the image id is empty")
     rows, size = int(fields[-3]), (int(fields[1]), int(fields[2]))
 
     def decode(field: bytes, dtype: str = "<f4") -> np.ndarray:

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from detectron2.utils.file_io import PathManager
 
+from ..config import silence_iopath
 from ..errors import InputError, reading
 from ..files import StrPath, read_json, unpickle
 from . import authors, imagenet
@@ -63,6 +64,7 @@ def _locate(name: str) -> Path:
     if path.exists():
         return path / HUB_WEIGHTS if path.is_dir() else path
     if "://" in name:
+        silence_iopath()
         with reading(name, "Check the address, or download the file and give its path."):
             return Path(PathManager.get_local_path(name))
     hub_name = name.removeprefix("hf:")
