@@ -13,6 +13,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -56,7 +57,8 @@ def race(contenders: dict[str, Callable[[], Round]], rounds: int) -> dict[str, R
                 results[name].seconds += [seconds] * (number >= 0)
     finally:
         for pipe in pipes.values():
-            pipe.send(None)
+            with suppress(BrokenPipeError):  # That contender has failed, and has said why.
+                pipe.send(None)
         for process in multiprocessing.active_children():
             process.join()
     return results

@@ -24,7 +24,7 @@ from .int8 import Int8Convolutions, Observer, Statistics
 
 PRECISIONS = (*DTYPES, "int8")
 # A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do at once.
-_BATCH_PIXELS = {"cpu": 600_000, "cuda": 20_000_000}
+_BATCH_PIXELS = {"cpu": 300_000, "cuda": 20_000_000}
 _LEAST_AGREEMENT = 0.99
 
 
@@ -56,8 +56,9 @@ class FeatureExtractor:
         with torch.inference_mode(False):
             self.model: Any = FrozenBatchNorm2d.convert_frozen_batchnorm(model)
             self.model.eval().requires_grad_(False).to(self.device)
-            if not any(isinstance(part, nn.GroupNorm) for part in self.model.roi_heads.modules()):
-                self.model.roi_heads.box_head.to(self.dtype)
+            for layer in self.model.roi_heads.box_head.modules():
+                if isinstance(layer, nn.Linear):  # Autocast would convert it at every call.
+                    layer.to(self.dtype)
         self.feature_dim: int = self.model.roi_heads.feature_dim
         self.batching = Batching(
             self.model.backbone.size_divisibility, _BATCH_PIXELS.get(self.device.type, 0)

@@ -4,8 +4,10 @@ A map is held as bytes q that stand for (q - zero) * step, with a step for each 
 takes one step for a whole map, so the channels' steps are folded into the weights on either side.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from detectron2.layers import Conv2d
@@ -14,7 +16,14 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..modeling.backbone import FusedFPN, block_layers
-from ..modeling.convolution import Convolve, active_dtype, folded, geometry, is_foldable
+from ..modeling.convolution import (
+    Convolve,
+    PackedWeights,
+    active_dtype,
+    folded,
+    geometry,
+    is_foldable,
+)
 
 Statistics = dict[str, Tensor]  # "<layer>/peak" of each output and "<layer>/mean" of each input
 
@@ -43,25 +52,25 @@ class Observer:
 
     def __init__(self, fpn: FusedFPN) -> None:
         self._convolve, self._names = fpn.convolve, layer_names(fpn)
-        self._seen: dict[str, list[Tensor]] = {}
+        self._sums: dict[str, Tensor] = {}
+        self._images: Counter[str] = Counter()
 
     def __call__(
         self, layer: Conv2d, x: Tensor, *, relu: bool, residual: Tensor | None = None
     ) -> Tensor:
-        mean = x.mean((0, 2, 3), dtype=torch.float32)
+        mean = x.mean((2, 3)).float()
         y = self._convolve(layer, x, relu=relu, residual=residual)
         if name := self._names.get(layer):
-            rows = y.permute(0, 2, 3, 1).flatten(0, 2)
-            peak = (rows if relu else rows.abs()).amax(0).float()
-            self._seen.setdefault(f"{name}/peak", []).append(peak)
-            self._seen.setdefault(f"{name}/mean", []).append(mean)
+            pixels = y.permute(0, 2, 3, 1).flatten(1, 2)
+            peak = (pixels if relu else pixels.abs()).amax(1).float()
+            for key, values in ((f"{name}/peak", peak), (f"{name}/mean", mean)):
+                self._sums.setdefault(key, torch.zeros(values.shape[1])).add_(values.sum(0))
+                self._images[key] += len(values)
         return y
 
     def statistics(self) -> Statistics:
-        return {
-            key: torch.stack(seen).amax(0) if key.endswith("peak") else torch.stack(seen).mean(0)
-            for key, seen in self._seen.items()
-        }
+        """Means over images. Room for the highest peak would leave faint images too few steps."""
+        return {key: total / self._images[key] for key, total in self._sums.items()}
 
 
 @dataclass
@@ -101,17 +110,21 @@ class _Layer:
         self.window = geometry(layer)
         self.steps, self.bias = steps, bias
         self.zeros = torch.zeros_like(steps, dtype=torch.long)
-        self.weight = rounded.to(torch.int8)
+        packing = rounded.to(torch.int8), steps, source.step, source.zero, *self.window
+        self.weight_for = PackedWeights(partial(torch.ops.onednn.qconv_prepack, *packing))
 
     def __call__(
         self, x: Tensor, relu: bool, residual: Tensor | None, dtype: torch.dtype
     ) -> Tensor:
-        if not self.weight.is_mkldnn:  # The best layout depends on the input's shape.
-            self.weight = torch.ops.onednn.qconv_prepack(
-                self.weight, self.steps, self.source.step, self.source.zero, *self.window, x.shape
-            )
         convolve = torch.ops.onednn.qconv2d_pointwise
-        inputs = x, self.source.step, self.source.zero, self.weight, self.steps, self.zeros
+        inputs = (
+            x,
+            self.source.step,
+            self.source.zero,
+            self.weight_for(x.shape),
+            self.steps,
+            self.zeros,
+        )
         output = (self.result.step, self.result.zero, None) if self.result else (1.0, 0, dtype)
         then: tuple[object, ...] = "relu" if relu else "none", [], ""
         if residual is None:

@@ -1,6 +1,8 @@
 """Convolution, frozen batch norm, residual sum and ReLU as one kernel, in training too."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -49,12 +51,31 @@ def active_dtype(x: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
 
 
+class PackedWeights:
+    """A weight in oneDNN's layout for each input shape, with one copy of each layout.
+
+    Given another shape's layout, oneDNN converts it at every call, far slower than it convolves.
+    """
+
+    def __init__(self, pack: Callable[[torch.Size], Tensor]) -> None:
+        self._pack = pack
+        self._by_shape: dict[torch.Size, Tensor] = {}
+        self._by_layout: dict[bytes, Tensor] = {}
+
+    def __call__(self, shape: torch.Size) -> Tensor:
+        if shape not in self._by_shape:
+            packed = self._pack(shape)
+            layout = mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._by_shape[shape] = self._by_layout.setdefault(layout, packed)
+        return self._by_shape[shape]
+
+
 @dataclass
 class _Constants:
     stamp: tuple[object, ...]
     scale: Tensor
     shift: Tensor
-    kernel: tuple[Tensor, Tensor] | None = None
+    kernel: tuple[Callable[[torch.Size], Tensor], Tensor] | None = None
 
 
 class FusedConvolutions:
@@ -84,8 +105,9 @@ class FusedConvolutions:
                 bias = bias + (layer.bias * constants.scale.view(-1)).to(dtype)
             return _Trainable.apply(x, layer.weight, bias, residual, constants.scale, layer, relu)
         if constants.kernel is None:
-            constants.kernel = _packed(layer, x)
-        return _fused(layer, x, *constants.kernel, residual, relu, overwrite=True)
+            constants.kernel = _frozen_kernel(layer, x)
+        weight_for, bias = constants.kernel
+        return _fused(layer, x, weight_for(x.shape), bias, residual, relu, overwrite=True)
 
     def _constants_of(self, layer: Conv2d, dtype: torch.dtype) -> _Constants:
         # Loading weights raises their version counters, and moving them changes their address.
@@ -145,13 +167,15 @@ def _runs_on_onednn(x: Tensor) -> bool:
     return x.dtype == torch.float32
 
 
-def _packed(layer: Conv2d, x: Tensor) -> tuple[Tensor, Tensor]:
+def _frozen_kernel(layer: Conv2d, x: Tensor) -> tuple[Callable[[torch.Size], Tensor], Tensor]:
+    """The folded weight for any input shape, and the bias."""
     weight, bias = folded(layer)
-    weight = weight.to(x.dtype, memory_format=torch.channels_last)
-    if _runs_on_onednn(x):
-        stride, padding, *rest = geometry(layer)
-        weight = mkldnn._reorder_convolution_weight(weight, padding, stride, *rest, x.shape)
-    return weight, bias.to(x.dtype)
+    weight, bias = weight.to(x.dtype, memory_format=torch.channels_last), bias.to(x.dtype)
+    if not _runs_on_onednn(x):
+        return lambda shape: weight, bias
+    stride, padding, *rest = geometry(layer)
+    pack = partial(mkldnn._reorder_convolution_weight, weight, padding, stride, *rest)
+    return PackedWeights(pack), bias
 
 
 def _fused(
