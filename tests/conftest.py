@@ -22,7 +22,15 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+
+
+@pytest.fixture(params=["cpu", "cpu as a gpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request, monkeypatch):
+    """The second takes the CPU down the routes that a GPU takes."""
+    if request.param == "cpu as a gpu":
+        monkeypatch.setattr("vc_rcnn_d2.modeling.convolution._runs_on_onednn", lambda x: False)
+        monkeypatch.setattr("vc_rcnn_d2.modeling.pooler._is_separable", lambda maps, align: False)
+    return request.param.split()[0]
 
 
 def shared(name):

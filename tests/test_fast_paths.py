@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from conftest import DEVICES, narrow_config, needs_gpu, randomised
+from conftest import narrow_config, needs_gpu, randomised
 from detectron2.data import transforms
 from detectron2.layers import Conv2d, ROIAlign
 from detectron2.modeling.poolers import ROIPooler
@@ -97,7 +97,6 @@ def test_separable_pooling_is_roi_align_with_its_gradients(seed, aligned, ratio,
         torch.testing.assert_close(value_and_gradients(found), wanted, atol=2e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_fp32_extraction_is_the_plain_forward_pass(variant, device):
     changes = VARIANTS[variant] | {"INPUT.MIN_SIZE_TEST": 470}
@@ -111,7 +110,6 @@ def test_fp32_extraction_is_the_plain_forward_pass(variant, device):
         assert relative_error(found, plain_features(plain, cfg, image, boxes)) < 1e-4
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_stays_close(precision, device):
     changes = {"INPUT.MIN_SIZE_TEST": 470}
@@ -150,7 +148,6 @@ def gradients(model, dtype):
     return loss.detach(), named
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_training_has_the_plain_gradients(variant, device):
     freeze = {"MODEL.BACKBONE.FREEZE_AT": 0 if variant == "basic blocks" else 2}
@@ -162,7 +159,6 @@ def test_training_has_the_plain_gradients(variant, device):
     assert max(relative_error(found[name], wanted[name]) for name in wanted) < 5e-3
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_bfloat16_gradients_point_the_same_way(device):
     fast, plain = fast_and_plain({}, device)
     found, wanted = gradients(fast, torch.bfloat16)[1], gradients(plain, torch.float32)[1]
@@ -202,7 +198,6 @@ def test_int8_is_close_and_says_how_close(variant, scenes):
         quick.use_calibration(calibration | {"agreement": torch.tensor([0.95, 0.9])})
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_running_out_of_memory_splits_the_batch(checkpoint, scenes, device):
     extractor = FeatureExtractor.from_checkpoint(checkpoint, "fp32", device=device)
     images = sorted(scenes.with_name("images").iterdir())[:8]

@@ -17,7 +17,7 @@ from .synthetic_pairs import ANTICAUSAL, CAUSAL, sample
 
 logger = logging.getLogger(__name__)
 
-_UNITS, _POINTS, _BATCH = 100, 256, 32
+_UNITS, _POINTS, _BATCH = 64, 256, 32
 _RECIPE = 1  # Raise this when the generator or the training changes, to outdate cached networks.
 
 

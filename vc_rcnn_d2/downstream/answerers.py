@@ -55,7 +55,7 @@ class MCAN(nn.Module):
     def __init__(self, feature_width: int, vocabulary: int, answers: int, preset: Preset) -> None:
         super().__init__()
         width = preset.width
-        self.project = nn.Linear(feature_width, width)
+        self.project = nn.Sequential(nn.Linear(feature_width, width), nn.LayerNorm(width))
         self.embed = nn.Embedding(vocabulary, preset.word_width)
         self.lstm = nn.LSTM(preset.word_width, width, batch_first=True)
         unit = width, preset.heads, 4 * width, preset.dropout

@@ -50,4 +50,6 @@ class AttentionOnAttention(nn.Module):
 
 
 def region_projection(feature_width: int, width: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.Linear(feature_width, width), nn.ReLU(), nn.Dropout(dropout))
+    """Normalised, so that settings are not compared by the size of their features' values."""
+    layers = nn.Linear(feature_width, width), nn.LayerNorm(width), nn.ReLU(), nn.Dropout(dropout)
+    return nn.Sequential(*layers)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import reading
 from ..files import read_json
@@ -64,7 +64,10 @@ class Captioning(Task):
 
     def build_model(self, name: str, feature_width: int) -> Captioner:
         kind = UpDownCaptioner if name.startswith("updown") else AoANet
-        return kind(feature_width, len(self.vocabulary), self.preset)
+        model = kind(feature_width, len(self.vocabulary), self.preset)
+        # Left to learn the words' frequencies, the LSTMs saturate in order to produce them.
+        model.next_word[-1].bias = nn.Parameter(self.vocabulary.frequencies.log())
+        return model
 
     def phases(self) -> list[Phase]:
         return [
@@ -84,9 +87,10 @@ class Captioning(Task):
 
     def self_critical(self, model: Captioner, regions: Regions) -> Tensor:
         """A sample is pushed up by as much as it beats the model's own greedy caption."""
+        # In this order: autocast keeps the weights as it first cast them, with or without gradient.
+        sampled, log_chance = decode(model.train(), regions.features, regions.real, _SAMPLES)
         with torch.no_grad():
             greedy, _ = decode(model.eval(), regions.features, regions.real)
-        sampled, log_chance = decode(model.train(), regions.features, regions.real, _SAMPLES)
         baseline = self.reward(regions.keys, self.vocabulary.decode(greedy))
         keys = [key for key in regions.keys for _ in range(_SAMPLES)]
         advantage = self.reward(keys, self.vocabulary.decode(sampled)) - baseline.repeat(_SAMPLES)

@@ -12,10 +12,17 @@ MAX_WORDS = 16
 
 
 def _log_chances(model: Captioner, output: Tensor) -> Tensor:
-    logits = model.next_word(output)
+    logits = model.next_word(output).float()
     return logits.index_fill(
         1, logits.new_tensor([UNKNOWN], dtype=torch.long), -math.inf
     ).log_softmax(1)
+
+
+def _draw(log_chances: Tensor) -> Tensor:
+    """One word a row. `multinomial` would draw a random number for every word of the vocabulary."""
+    cumulative = log_chances.exp().cumsum(1)
+    points = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, points)[:, 0]
 
 
 def decode(
@@ -29,7 +36,7 @@ def decode(
     for _ in range(MAX_WORDS):
         output, state, _ = model.step(words, image, state)
         chances = _log_chances(model, output)
-        words = chances.detach().exp().multinomial(1)[:, 0] if samples else chances.argmax(1)
+        words = _draw(chances.detach()) if samples else chances.argmax(1)
         total = total + chances.gather(1, words[:, None])[:, 0].masked_fill(ended, 0)
         words = words.masked_fill(ended, END)
         caption.append(words)

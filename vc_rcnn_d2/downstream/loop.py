@@ -15,7 +15,7 @@ from tqdm import tqdm
 from ..errors import InputError, reading
 from ..extraction.pipeline import default_workers
 from ..files import atomic
-from ..runtime import default_device
+from ..runtime import default_device, has_native_bfloat16
 from .regions import RegionReader, Regions
 from .task import Task
 
@@ -40,7 +40,8 @@ def batches(reader: RegionReader, keys: Sequence[str], size: int) -> Iterator[Re
 def fit(task: Task, name: str, reader: RegionReader, seed: int, checkpoint: Path) -> nn.Module:
     """Train, saving after each epoch and going on from a saved one. The last epoch is kept."""
     torch.manual_seed(seed)
-    model = task.build_model(name, reader.width).to(default_device())
+    device = torch.device(default_device())
+    model = task.build_model(name, reader.width).to(device)
     saved: dict[str, Any] = {"epochs": 0}
     if checkpoint.exists():
         with reading(checkpoint, "Remove it to train this model again."):
@@ -64,7 +65,9 @@ def fit(task: Task, name: str, reader: RegionReader, seed: int, checkpoint: Path
             progress = (epoch + (step + 0.5) / steps) / phase.epochs
             optimizer.param_groups[0]["lr"] = phase.rate * _warm_up_and_decay(progress)
             optimizer.zero_grad()
-            phase.loss(model.train(), regions).backward()
+            with torch.autocast(device.type, torch.bfloat16, has_native_bfloat16(device)):
+                loss = phase.loss(model.train(), regions)
+            loss.backward()
             if not nn.utils.clip_grad_norm_(model.parameters(), _MAX_GRADIENT_NORM).isfinite():
                 raise InputError(
                     f"Training diverged in {checkpoint.parent}. Lower the rate with --set."

@@ -23,12 +23,12 @@ class Preset:
 _SMALL_CAPTIONER = Preset(
     width=128,
     word_width=128,
-    epochs=8,
-    rate=4e-3,
+    epochs=4,
+    rate=8e-3,
     images_per_batch=16,
     dropout=0.2,
     least_count=5,
-    attention_width=128,
+    attention_width=64,
     layers=1,
     heads=4,
     cider_epochs=1,
@@ -36,7 +36,13 @@ _SMALL_CAPTIONER = Preset(
     beam=3,
 )
 _SMALL_ANSWERER = replace(
-    _SMALL_CAPTIONER, rate=2e-3, images_per_batch=24, least_count=3, cider_epochs=0, beam=1
+    _SMALL_CAPTIONER,
+    epochs=8,
+    rate=2e-3,
+    images_per_batch=24,
+    least_count=3,
+    cider_epochs=0,
+    beam=1,
 )
 _AOANET = Preset(1024, 1024, 25, 2e-4, 10, 0.5, 5, cider_epochs=15, cider_rate=2e-5, beam=2)
 

@@ -1,4 +1,7 @@
-"""Convolution, frozen batch norm, residual sum and ReLU as one kernel, in training too."""
+"""Convolution, frozen batch norm, residual sum and ReLU as one step, in training too.
+
+On a CPU that is one oneDNN kernel. Elsewhere the norm is folded in, and the rest is plain torch.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -199,10 +202,6 @@ def _fused(
         total = residual if overwrite else residual.clone()
         then: tuple[object, ...] = "add", 1.0, "relu" if relu else None, [], ""
         return mkldnn._convolution_pointwise_.binary(total, x, *convolution, *then)
-    if x.is_cuda and relu and torch.version.hip is None:
-        if residual is None:
-            return torch.cudnn_convolution_relu(x, weight, bias, *window)
-        return torch.cudnn_convolution_add_relu(x, weight, residual, 1, bias, *window)
     return _finish(F.conv2d(x, weight, bias, *window), residual, relu)
 
 

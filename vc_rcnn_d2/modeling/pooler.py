@@ -51,16 +51,21 @@ class RegionPooler(ROIPooler):
         return level.floor().clamp(self.min_level, self.max_level).long() - self.min_level
 
 
+def _is_separable(maps: Tensor, align: ROIAlign) -> bool:
+    """A GPU has torchvision's kernel, and would be slowed by a loop over boxes."""
+    return maps.is_cpu and isinstance(align, ROIAlign)
+
+
 def _pool(level: Tensor | PyramidLevel, rois: Tensor, align: ROIAlign) -> Tensor:
     if isinstance(level, PyramidLevel):
         merged = level.merged
-        if merged.is_cpu and isinstance(align, ROIAlign):
+        if _is_separable(merged, align):
             bins = len(rois) * align.output_size[0] * align.output_size[1]
             if level.output_conv.norm is None and bins * _PIXELS_PER_BIN < merged[:, 0].numel():
                 return pool_then_convolve(merged, level.output_conv, rois, align)
             return roi_align(level.dense(), rois, align)
         level = level.dense()
-    elif level.is_cpu and isinstance(align, ROIAlign) and not level.is_contiguous():
+    elif _is_separable(level, align) and not level.is_contiguous():
         return roi_align(level, rois, align)  # Channels last, as from a FusedTrunk.
     # The stock layer casts boxes to the map's type, and bfloat16 would move them by 8 pixels.
     with torch.autocast(level.device.type, enabled=False):
