@@ -32,13 +32,14 @@ def pair_figures(effects: Effects, x: str, y: str) -> dict[str, Figure]:
     shown = np.argsort(-np.maximum(terms.prior, terms.given_x), kind="stable")[:_CLASSES_SHOWN]
     labels = [f"{terms.names[z][:24]} ({terms.support[z]})" for z in shown]
     given_x, prior, outcome = terms.given_x[shown], terms.prior[shown], terms.outcome[shown]
+    kind = "heuristic" if effects.confounders is None else "adjusted"
     return {
         "priors": _bars(
             f"X = {pair.x}, in {pair.support} images", labels, {"P(z|X)": given_x, "P(z)": prior}
         ),
         "terms": _bars(
             f"X = {pair.x}, Y = {pair.y}\n"
-            f"P(Y|X) = {pair.p_observed:.2f}, P(Y|do(X)) = {pair.p_intervened:.2f}",
+            f"P(Y|X) = {pair.p_observed:.2f}, P(Y|do(X)) = {pair.p_intervened:.2f} ({kind})",
             labels,
             {"P(Y|X,z) P(z|X)": outcome * given_x, "P(Y|X,z) P(z)": outcome * prior},
         ),
@@ -55,7 +56,7 @@ def _bars(title: str, labels: Sequence[str], series: Mapping[str, np.ndarray]) -
     axes.set_yticks(places, labels, parse_math=False)
     axes.invert_yaxis()
     axes.set_ylabel("z (images with X and z)")
-    axes.set_title(title, parse_math=False, fontsize=11)
+    axes.set_title(title, parse_math=False, fontsize=10)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
