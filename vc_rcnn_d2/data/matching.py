@@ -15,16 +15,18 @@ _Parts = tuple[str, ...]
 class ImageFolders:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.folders = [os.path.abspath(folder) for folder in folders]
-        self._by_stem: dict[str, list[tuple[str, str]]] = defaultdict(list)
-        self._by_number: dict[int | None, list[tuple[str, str]]] = defaultdict(list)
+        self._by_stem: dict[str, tuple[tuple[str, str], ...]] = {}
+        self._stems_by_number: dict[int, tuple[str, ...]] = {}
         for folder in self.folders:
             if not os.path.isdir(folder):
                 raise InputError(f"{folder} is not a folder. Give the folder of the images.")
             for name in walk(folder, IMAGE_SUFFIXES):
-                stem, found = _parts(name)[-1], (folder, name)
-                self._by_stem[stem].append(found)
-                self._by_number[_number(stem)].append(found)
-        self._by_number.pop(None, None)
+                stem = _parts(name)[-1]
+                self._by_stem[stem] = (*self._by_stem.get(stem, ()), (folder, name))
+        for stem in self._by_stem:
+            # A stem that is just its number needs no entry.
+            if (number := _number(stem)) is not None and stem != str(number):
+                self._stems_by_number[number] = (*self._stems_by_number.get(number, ()), stem)
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         """Every image, as its folder and its name within it."""
@@ -73,7 +75,10 @@ class ImageFolders:
     def _by_id(self, key: str) -> list[str]:
         if not (key.isascii() and key.isdigit()):
             return self._by_name(key)
-        return _distinct([f"{folder}/{name}" for folder, name in self._by_number.get(int(key), ())])
+        stems = str(int(key)), *self._stems_by_number.get(int(key), ())
+        return _distinct(
+            ["/".join(found) for stem in stems for found in self._by_stem.get(stem, ())]
+        )
 
     @staticmethod
     def _yield_to_closer_names(

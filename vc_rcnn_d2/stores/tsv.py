@@ -36,7 +36,7 @@ class TsvStore(Store):
     def __init__(self, path: Path, shards: Sequence[Path]) -> None:
         super().__init__(path)
         self._shards = shards
-        self._lines: dict[str, list[_Line]] = {}
+        self._lines: dict[str, tuple[_Line, ...]] = {}
         for shard in shards:
             self._index(shard)
 
@@ -56,7 +56,7 @@ class TsvStore(Store):
                 key = key_of_name(text) if tab and text else f"{shard.name}:{number}"
                 self.names.setdefault(key, text if tab and text and text != key else None)
                 place = _Line(shard, number, offset, line.rfind(b"\t") + 1, len(line))
-                self._lines.setdefault(key, []).append(place)
+                self._lines[key] = (*self._lines.get(key, ()), place)
 
     def load(self, key: str, with_features: bool) -> Record:
         first, *repeats = self._lines[key]
