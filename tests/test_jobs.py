@@ -11,6 +11,7 @@ import torch
 from conftest import command, refusal, shared, torchrun, write_checkpoint
 from interruptions import REFUSED, interrupt, start
 from layouts import LAYOUTS, tsv_line
+from torchvision.ops import box_iou
 
 from vc_rcnn_d2 import FeatureExtractor
 from vc_rcnn_d2.extraction.detectors import Selection
@@ -274,4 +275,5 @@ def test_a_hugging_face_detector_finds_the_zebras(checkpoint, tmp_path):
     )
     boxes = np.load(tmp_path / "out_boxes/1818.npy")
     assert len(boxes) == len(np.load(tmp_path / "out/1818.npy")) >= 10
-    assert np.abs(boxes[:3] - [178, 1, 640, 425]).max(1).min() < 25
+    annotated = torch.tensor([[178.0, 1, 640, 425]])
+    assert box_iou(torch.from_numpy(boxes[:3]), annotated).max() > 0.75

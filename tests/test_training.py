@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import socket
 from itertools import islice
 
 import numpy as np
@@ -141,7 +142,7 @@ def test_sigterm_saves_and_a_drawn_seed_is_resumed(train, tmp_path):
     )
 
 
-@pytest.mark.parametrize("launcher", ["flags", "torchrun"])
+@pytest.mark.parametrize("launcher", ["flags", "machines", "torchrun"])
 def test_two_processes_match_one(launcher, train, scenes, tmp_path):
     """Many steps here give a rank no pairs or no boxes, and one rank has no validation image."""
 
@@ -166,6 +167,14 @@ def test_two_processes_match_one(launcher, train, scenes, tmp_path):
     command(*train(tmp_path / "one", *flags, **settings))
     if launcher == "flags":
         command(*train(tmp_path / "two", *flags, "--num-gpus", 2, **settings))
+    elif launcher == "machines":
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            flags += "--num-machines", 2, "--dist-url", f"tcp://127.0.0.1:{free.getsockname()[1]}"
+        machines = [
+            start(*train(tmp_path / "two", *flags, "--machine-rank", rank, **settings))
+            for rank in (0, 1)
+        ]
+        assert [interrupt(one, lambda: False, 0) for one in machines] == [0, 0]
     else:
         torchrun(2, "train_net.py", *train(tmp_path / "two", *flags, **settings)[1:])
     torch.testing.assert_close(

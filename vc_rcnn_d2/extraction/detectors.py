@@ -86,9 +86,12 @@ class HuggingFaceDetector:
             name, "Give a Hugging Face detector, or add --detector-config for Detectron2."
         ):
             self.processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            self.model: Any = AutoModelForObjectDetection.from_pretrained(
-                name, trust_remote_code=False, use_safetensors=True
-            ).to(device)
+            model, loading = AutoModelForObjectDetection.from_pretrained(
+                name, trust_remote_code=False, use_safetensors=True, output_loading_info=True
+            )
+            if loading["missing_keys"]:  # They would be left random, with a warning.
+                raise ValueError(f"it has no weights for {min(loading['missing_keys'])}")
+        self.model: Any = model.to(device)
 
     def __call__(self, image: Image.Image) -> tuple[Tensor, Tensor]:
         outputs = self.model(**self.processor(image, return_tensors="pt").to(self.model.device))

@@ -1,6 +1,7 @@
 """What one process of a run does from start to end: its directory, its logs, and the work."""
 
 import logging
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -68,9 +69,8 @@ def _start(run: Run, brief: bool = False) -> None:
 
 
 def _is_progress(entry: logging.LogRecord) -> bool:
-    return (
-        entry.levelno >= logging.WARNING or "99  " in entry.getMessage().partition("iter:")[2][:12]
-    )
+    """Warnings, and the losses at every hundredth step."""
+    return entry.levelno >= logging.WARNING or bool(re.search(r"iter: \d*99 ", entry.getMessage()))
 
 
 def _is_unexplained(entry: logging.LogRecord) -> bool:
