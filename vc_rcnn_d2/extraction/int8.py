@@ -69,7 +69,7 @@ class Observer:
         return y
 
     def statistics(self) -> Statistics:
-        """Means over images. Room for the highest peak would leave faint images too few steps."""
+        """Means over the images."""
         return {key: total / self._images[key] for key, total in self._sums.items()}
 
 
@@ -185,7 +185,10 @@ class Int8Convolutions:
         return coded
 
     def _peak(self, layer: Conv2d) -> Tensor:
-        return self._statistics[f"{self._names[layer]}/peak"]
+        name = self._names[layer]
+        # Early maps need fine steps for faint images. In later ones, the peaks are the objects.
+        headroom = 1 if name.startswith(("bottom_up.stem", "bottom_up.res2")) else 2
+        return headroom * self._statistics[f"{name}/peak"]
 
     def _own_code(self, layer: Conv2d) -> _Code:
         return _Code.covering(self._peak(layer), _shape(self._peak(layer)))
