@@ -181,7 +181,7 @@ def test_several_processes_by_flag_and_by_torchrun(job, tmp_path):
 def long_job(checkpoint, scenes, tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("long"), np.random.default_rng(0)
     with open(folder / "boxes.tsv", "w") as file:
-        for key in range(700):
+        for key in range(1200):
             (folder / f"{key}.png").symlink_to(scenes.with_name("images") / f"{key % 24}.png")
             boxes = np.sort(random.uniform(2, 90, (3, 2, 2)), 1).reshape(3, 4)
             file.write(tsv_line(key, (128, 96), boxes, random.random((3, 8))))
