@@ -17,15 +17,15 @@ from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from PIL import Image
 
 from vc_rcnn_d2 import FeatureExtractor
-from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.confounders.counting import intervene
 from vc_rcnn_d2.confounders.ncc import train_ncc
 from vc_rcnn_d2.data.datasets import Dataset, LabelledImage
 from vc_rcnn_d2.data.scenes import CLASSES
-from vc_rcnn_d2.evaluation.inspection import context_by_class, inspect
+from vc_rcnn_d2.evaluation.inspection import Inspection, inspect
 from vc_rcnn_d2.evaluation.intervals import seed_interval
 from vc_rcnn_d2.experiments.demo import generate, train_on_scenes
 from vc_rcnn_d2.files import read_json
+from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.report.figures import pair_figures, png
 from vc_rcnn_d2.training import plan_run, train
 
@@ -77,6 +77,13 @@ def ncc(data: Path, folder: Path) -> None:
     print(f"Weighted accuracy on {len(pairs)} pairs: {seed_interval(scores)}")
 
 
+def context_by_class(inspections: list[Inspection]) -> np.ndarray:
+    """(N, N): the mean prediction of a neighbour's class, by the true class of x."""
+    context = np.concatenate([one.context for one in inspections])
+    classes = np.concatenate([one.image.classes for one in inspections])
+    return np.stack([context[classes == number].mean(0) for number in range(context.shape[1])])
+
+
 def scenes(data: Path, folder: Path) -> None:
     """How much more a boat predicts a neighbour than a tree does, which tells nothing."""
     datasets, lines = generate(folder), []
@@ -88,7 +95,7 @@ def scenes(data: Path, folder: Path) -> None:
             run = folder / f"{context}{seed}"
             train_on_scenes(datasets, run, ["MODEL.VC.CONTEXT", context, "SEED", str(seed)])
             extractor = FeatureExtractor.from_checkpoint(run / "model_final.pth")
-            tables.append(context_by_class(inspect(extractor, images)).numpy())
+            tables.append(context_by_class(inspect(extractor, images)))
             losses.append(read_json(run / "results.json")["context"]["log_loss"])
         lines.append(f"{context}: log-loss {seed_interval(losses, digits=2)}")
         for name in ("gull", "anchor"):

@@ -15,11 +15,11 @@ from detectron2.solver import build_optimizer
 from detectron2.utils.events import EventStorage
 
 from vc_rcnn_d2 import FeatureExtractor
-from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.confounders.class_means import compute_dictionary
 from vc_rcnn_d2.data.datasets import Dataset, load_coco
 from vc_rcnn_d2.data.loading import evaluation_loader, training_loader
 from vc_rcnn_d2.evaluation.evaluator import evaluate
+from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.runtime import DTYPES, computing_in, reuse_freed_memory
 from vc_rcnn_d2.training import Run, VCTrainer, plan_run
 from vc_rcnn_d2.weights import read_weights

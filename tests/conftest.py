@@ -11,8 +11,8 @@ from detectron2.modeling import build_model
 from hypothesis import settings
 
 from vc_rcnn_d2 import cli
-from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.scenes import CLASSES, write_scenes
+from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.weights import Description, save_checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -43,14 +43,19 @@ def words(settings):
     return [str(word) for pair in settings.items() for word in pair]
 
 
-def command(*arguments):
-    cli.main([str(word) for word in arguments])
+def flags(**values):
+    """train_json=A becomes --train-json A."""
+    return words({f"--{name.replace('_', '-')}": value for name, value in values.items()})
 
 
-def refusal(*arguments):
+def command(*arguments, **values):
+    cli.main([*map(str, arguments), *flags(**values)])
+
+
+def refusal(*arguments, **values):
     """The message with which a command stops."""
     with pytest.raises(SystemExit) as stop:
-        command(*arguments)
+        command(*arguments, **values)
     assert str(stop.value.code).startswith("error: ")
     return stop.value.code
 
@@ -137,9 +142,7 @@ def detector(tmp_path_factory):
     (folder / "model.yaml").write_text(DETECTOR_YAML)
     state = randomised(load_config(folder / "model.yaml")).state_dict()
     arrays = {key: tensor.numpy() for key, tensor in state.items()}
-    arrays["proposal_generator.anchor_generator.cell_anchors.0"] = arrays[
-        "roi_heads.box_head.fc1.bias"
-    ]
+    arrays["proposal_generator.anchor_generator.cell_anchors.0"] = torch.zeros(3, 4).numpy()
     (folder / "model.pkl").write_bytes(pickle.dumps({"model": arrays, "__author__": "tests"}))
     return folder / "model.pkl"
 
@@ -178,11 +181,11 @@ QUICK = NARROW_R50 | {
 def train(scenes):
     """Makes the arguments of a quick run. In `changes`, A__B stands for the key A.B."""
 
-    def arguments(output, *flags, annotations=scenes, images=None, **changes):
+    def arguments(output, *more, annotations=scenes, images=None, **changes):
         settings = QUICK | {key.replace("__", "."): value for key, value in changes.items()}
         data = "--train-json", annotations, "--train-images", images or scenes.with_name("images")
         start = "train", "--config-file", "vc_R_101_FPN.yaml", *(data if annotations else ())
-        return *start, *flags, *words(settings | {"OUTPUT_DIR": output})
+        return *start, *more, *words(settings | {"OUTPUT_DIR": output})
 
     return arguments
 

@@ -99,6 +99,4 @@ def test_the_command_writes_the_table_and_keeps_names_as_text(scenes, tmp_path, 
         one["category_id"] == 1 for one in json.loads(scenes.read_text())["annotations"]
     )
     assert rows[0]["support"] == str(lighthouses)
-    assert "lighthouse" in refusal(
-        "intervene", scenes, "--output", tmp_path, "--confounders", "lihgthouse"
-    )
+    assert "lighthouse" in refusal("intervene", scenes, output=tmp_path, confounders="lihgthouse")

@@ -19,7 +19,8 @@ from PIL import Image
 from vc_rcnn_d2.downstream import loop
 from vc_rcnn_d2.downstream.decoding import beam_search, decode
 from vc_rcnn_d2.downstream.presets import PRESETS
-from vc_rcnn_d2.downstream.regions import RegionReader, Setting
+from vc_rcnn_d2.downstream.regions import RegionReader
+from vc_rcnn_d2.downstream.settings import SETTINGS
 from vc_rcnn_d2.downstream.vqa import Answering, read_questions
 from vc_rcnn_d2.downstream.vqa_accuracy import accuracy, normalise
 from vc_rcnn_d2.stores import open_store
@@ -70,17 +71,14 @@ def world(tmp_path_factory):
 
 def set_up(world, name, **changes):
     preset = replace(PRESETS["small"][name], **TINY | changes)
+    splits = "train", "test"
     if name in CAPTIONERS:
-        task = Captioning(
-            *(read_captions([world / "karpathy.json"], [one]) for one in ("train", "test")), preset
-        )
+        texts = [read_captions([world / "karpathy.json"], [split]) for split in splits]
     else:
-        task = Answering(
-            *(read_questions(list(world.glob(f"*_{one}.json"))) for one in ("train", "test")),
-            preset,
-        )
-    setting = Setting([open_store(world / "obj")])
-    return task, RegionReader(setting, list(task.training)), RegionReader(setting, list(task.test))
+        texts = [read_questions(list(world.glob(f"*_{split}.json"))) for split in splits]
+    task = (Captioning if name in CAPTIONERS else Answering)(*texts, preset)
+    stores = {"obj": open_store(world / "obj")}
+    return task, *(RegionReader(SETTINGS["obj"], stores, list(split)) for split in texts)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -105,14 +103,10 @@ def test_each_model_finds_the_right_region(name, world, tmp_path):
 def test_padding_and_region_order_change_nothing(name, world):
     task, reader, _ = set_up(world, name)
     torch.manual_seed(0)
-    model, (_, features, real) = (
-        task.build_model(name, reader.width).eval(),
-        reader[["0", "1", "2"]],
-    )
-    owners, words = (
-        torch.tensor([0, 1, 1, 2]),
-        torch.tensor([[3, 4, 5], [2, 3, 0], [4, 0, 0], [5, 2, 3]]),
-    )
+    model = task.build_model(name, reader.width).eval()
+    _, features, real = reader(["0", "1", "2"])
+    owners = torch.tensor([0, 1, 1, 2])
+    words = torch.tensor([[3, 4, 5], [2, 3, 0], [4, 0, 0], [5, 2, 3]])
     order = torch.randperm(features.shape[1] + 3)
     padded = torch.cat([features, 9 * torch.randn(3, 3, reader.width)], 1)[:, order]
     mask = torch.cat([real, torch.zeros(3, 3, dtype=torch.bool)], 1)[:, order]
@@ -125,7 +119,7 @@ def test_padding_and_region_order_change_nothing(name, world):
 def test_a_beam_of_one_is_greedy_and_a_wide_one_finds_the_best(name, world, tmp_path):
     task, reader, _ = set_up(world, name, epochs=1)
     model = loop.fit(task, name, reader, 0, tmp_path / "model.pth").cpu().requires_grad_(False)
-    _, features, real = reader[list(map(str, range(16)))]
+    _, features, real = reader(list(map(str, range(16))))
     greedy = decode(model, features, real)
     torch.testing.assert_close(beam_search(model, features, real, 1), greedy)
     best = beam_search(model, features, real, 40)[1]
@@ -137,7 +131,7 @@ def test_a_beam_of_one_is_greedy_and_a_wide_one_finds_the_best(name, world, tmp_
 def test_cider_steps_raise_the_reward_of_a_fixed_batch(name, world, tmp_path):
     task, reader, _ = set_up(world, name, epochs=2)
     model = loop.fit(task, name, reader, 0, tmp_path / "model.pth").cpu()
-    regions = reader[list(map(str, range(24)))]
+    regions = reader(list(map(str, range(24))))
 
     def reward():
         words, _ = decode(model, regions.features, regions.real, samples=40)
@@ -204,7 +198,8 @@ def test_an_interrupted_training_ends_with_the_same_weights(world, tmp_path, mon
 
 def test_the_shuffled_control_has_the_same_width_and_another_images_rows(world):
     store, keys = open_store(world / "obj"), list(map(str, range(50)))
-    _, features, real = RegionReader(Setting([store], shuffled=store), keys)[keys]
+    reader = RegionReader(SETTINGS["shuffled-vc"], {"obj": store, "vc": store}, keys)
+    _, features, real = reader(keys)
     assert features.shape[2] == 18
     for key, rows, mask in zip(keys, features, real, strict=True):
         np.testing.assert_array_equal(rows[mask, :9], store.read(key).features)
@@ -223,19 +218,8 @@ def test_the_command_prints_the_table_and_writes_server_results(
     arguments = (
         *("downstream", name, "--obj", world / "obj", "--vc", world / "obj", "--preset", "small"),
         *("--train", *texts[0], "--test", *texts[1], "--output", tmp_path, "--images", world),
-        *(
-            "--settings",
-            "obj",
-            "vc",
-            "blind",
-            "--seeds",
-            0,
-            1,
-            "--set",
-            "epochs=1",
-            "width=16",
-            "cider_epochs=0",
-        ),
+        *("--settings", "obj", "vc", "blind", "--seeds", 0, 1),
+        *("--set", "epochs=1", "width=16", "cider_epochs=0"),
     )
     command(*arguments)
     printed = capsys.readouterr().out
@@ -246,3 +230,5 @@ def test_the_command_prints_the_table_and_writes_server_results(
     )
     assert (tmp_path / name / "attention-1.png").exists()
     assert "other settings" in refusal(*arguments, "epochs=2")
+    assert "multiple of heads" in refusal(*arguments, "heads=3")
+    assert "distinct" in refusal(*arguments, "--seeds", 0, 0)

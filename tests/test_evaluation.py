@@ -110,7 +110,7 @@ def test_compare_tells_context_from_class_and_from_noise(tmp_path, capsys):
     assert np.percentile((scores["context"].context - scores["class"].context)[1:], 2.5) > 15
     assert scores["class"].context[0] == pytest.approx(scores[BASELINE].context[0], abs=6)
 
-    command("compare", f"a={tmp_path}/class", f"b={tmp_path}/class", "--train-json", annotations)
+    command("compare", f"a={tmp_path}/class", f"b={tmp_path}/class", train_json=annotations)
     assert capsys.readouterr().out.count("+0.0 [+0.0, +0.0]") == 2  # The resamples are paired.
 
 

@@ -24,9 +24,8 @@ def extractor(checkpoint):
 
 @given(width=st.integers(50, 3000), height=st.integers(50, 3000))
 def test_resizing_is_detectron2s(width, height):
-    theirs = transforms.ResizeShortestEdge([800, 800], 1333).get_transform(
-        np.empty((height, width, 0))
-    )
+    resize = transforms.ResizeShortestEdge([800, 800], 1333)
+    theirs = resize.get_transform(np.empty((height, width, 0)))
     assert Preparation(800, 1333).resized((width, height)) == (theirs.new_w, theirs.new_h)
 
 

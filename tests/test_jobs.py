@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
-from conftest import command, refusal, shared, torchrun, write_checkpoint
+from conftest import command, edited, flags, refusal, shared, torchrun, write_checkpoint
 from interruptions import REFUSED, interrupt, start
 from layouts import LAYOUTS, tsv_line
 from torchvision.ops import box_iou
@@ -45,7 +45,7 @@ def modified(folder):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_row_i_is_annotation_i(job, checkpoint, scenes, tmp_path, workers):
-    command(*job, "--output", tmp_path / "out", "--workers", workers)
+    command(*job, output=tmp_path / "out", workers=workers)
     extractor, content = (
         FeatureExtractor.from_checkpoint(checkpoint, "fp32"),
         json.loads(scenes.read_text()),
@@ -76,29 +76,29 @@ def test_real_base_features_join_unchanged_in_every_format(name, checkpoint, tmp
 @pytest.mark.parametrize("name", ["npy", "captioning", "mmf", "hdf5-kaihua", "tsv"])
 def test_bad_images_are_listed_and_a_rerun_retries_them(name, job, tmp_path):
     output, images = tmp_path / LAYOUTS[name][0], tmp_path / "in/images"
-    command(*job, "--output", tmp_path / "whole")
+    command(*job, output=tmp_path / "whole")
     (images / "3.png").rename(tmp_path / "3.png")
     whole = (images / "5.png").read_bytes()
     (images / "5.png").write_bytes(whole[:900])
-    message = refusal(*job, "--output", output, "--format", name)
+    message = refusal(*job, output=output, format=name)
     assert "image 3: 3.png is not in" in message and "5.png cannot be read" in message
     assert len(contents(output)) == 22
 
     (tmp_path / "3.png").rename(images / "3.png")
     (images / "5.png").write_bytes(whole)
     for _ in range(2):
-        command(*job, "--output", output, "--format", name)
+        command(*job, output=output, format=name)
         assert_same(contents(output), contents(tmp_path / "whole"))
     assert not [*tmp_path.rglob("failures.json"), *tmp_path.rglob("parts")]
 
 
 def test_a_rerun_redoes_only_what_is_missing_or_cut_short(job, tmp_path):
     out = tmp_path / "out"
-    command(*job, "--output", out)
+    command(*job, output=out)
     wanted, before = contents(out), modified(out)
     (out / "1.npy").unlink()
     (out / "2.npy").write_bytes(b"")
-    command(*job, "--output", out, "--precision", "auto")  # Adopts fp32.
+    command(*job, output=out, precision="auto")  # Adopts fp32.
     assert {path.name for path, time in modified(out).items() if before[path] != time} == {
         "1.npy",
         "2.npy",
@@ -110,13 +110,13 @@ def test_a_store_never_mixes_features(job, tmp_path):
     job, source = (*job, "--output", tmp_path / "out"), tmp_path / "in/instances.json"
     command(*job)
     before = modified(tmp_path / "out")
-    assert "precision: fp32 there" in refusal(*job, "--precision", "bf16")
-    assert "format: npy there" in refusal(*job, "--format", "npz")
+    assert "precision: fp32 there" in refusal(*job, precision="bf16")
+    assert "format: npy there" in refusal(*job, format="npz")
     assert "weights_sha256" in refusal(
-        *job, "--weights", write_checkpoint(tmp_path / "other.pth", seed=1)
+        *job, weights=write_checkpoint(tmp_path / "other.pth", seed=1)
     )
     resized = write_checkpoint(tmp_path / "other.pth", {"INPUT.MIN_SIZE_TEST": 64})
-    assert "weights_sha256" in refusal(*job, "--weights", resized)
+    assert "weights_sha256" in refusal(*job, weights=resized)
 
     content = json.loads(source.read_text())
     source.write_text(json.dumps(content))  # The same boxes in another file are fine.
@@ -135,17 +135,30 @@ def test_a_store_never_mixes_features(job, tmp_path):
 def test_nothing_foreign_is_overwritten(name, theirs, job, tmp_path):
     (tmp_path / theirs).parent.mkdir(exist_ok=True)
     (tmp_path / theirs).write_text("theirs")
-    assert "will not be touched" in refusal(
-        *job, "--output", tmp_path / LAYOUTS[name][0], "--format", name
-    )
+    assert "will not be touched" in refusal(*job, output=tmp_path / LAYOUTS[name][0], format=name)
     assert (tmp_path / theirs).read_text() == "theirs"
 
 
+def test_a_store_that_gained_nothing_takes_other_settings(job, checkpoint, tmp_path):
+    content = torch.load(checkpoint)
+    content["model"]["roi_heads.box_head.fc2.bias"].fill_(torch.nan)
+    torch.save(content, tmp_path / "diverged.pth")
+
+    def keep_images_with_boxes(content):
+        kept = {one["image_id"] for one in content["annotations"]}
+        content["images"] = [image for image in content["images"] if image["id"] in kept]
+
+    edited(job[-1], job[-1], keep_images_with_boxes)
+    assert "not finite" in refusal(*job, weights=tmp_path / "diverged.pth", output=tmp_path / "out")
+    command(*job, output=tmp_path / "out")
+    command("verify", tmp_path / "out", boxes=job[-1])
+
+
 def test_a_foreign_file_put_into_an_unfinished_store_is_kept_too(job, tmp_path):
-    command(*job, "--output", tmp_path / "out", "--shard", "0/2")
+    command(*job, output=tmp_path / "out", shard="0/2")
     key = next(key for key in map(str, range(24)) if Shard(1, 2).holds(key))
     (tmp_path / f"out/{key}.npy").write_text("theirs")
-    assert f"{key}.npy exists" in refusal(*job, "--output", tmp_path / "out")
+    assert f"{key}.npy exists" in refusal(*job, output=tmp_path / "out")
     assert (tmp_path / f"out/{key}.npy").read_text() == "theirs"
 
 
@@ -160,7 +173,7 @@ def test_only_jobs_that_overlap_exclude_each_other(job, tmp_path):
 @pytest.mark.parametrize("name", ["npy", "hdf5-m2"])
 def test_shards_end_in_one_complete_store(name, job, tmp_path):
     output = tmp_path / LAYOUTS[name][0]
-    command(*job, "--output", tmp_path / "whole")
+    command(*job, output=tmp_path / "whole")
     shards = [
         start(*job, "--output", output, "--format", name, "--shard", f"{k}/3") for k in range(3)
     ]
@@ -170,8 +183,8 @@ def test_shards_end_in_one_complete_store(name, job, tmp_path):
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 def test_several_processes_by_flag_and_by_torchrun(job, tmp_path):
-    command(*job, "--output", tmp_path / "whole")
-    command(*job, "--output", tmp_path / "flag.tsv", "--format", "tsv", "--num-gpus", 2)
+    command(*job, output=tmp_path / "whole")
+    command(*job, output=tmp_path / "flag.tsv", format="tsv", num_gpus=2)
     torchrun(2, "extract_features.py", *job[1:], "--output", tmp_path / "ranks")
     for output in ("flag.tsv", "ranks"):
         assert_same(contents(tmp_path / output), contents(tmp_path / "whole"))
@@ -185,19 +198,9 @@ def long_job(checkpoint, scenes, tmp_path_factory):
             (folder / f"{key}.png").symlink_to(scenes.with_name("images") / f"{key % 24}.png")
             boxes = np.sort(random.uniform(2, 90, (3, 2, 2)), 1).reshape(3, 4)
             file.write(tsv_line(key, (128, 96), boxes, random.random((3, 8))))
-    job = (
-        "extract",
-        "--weights",
-        checkpoint,
-        "--images",
-        folder,
-        "--boxes",
-        folder / "boxes.tsv",
-        "--join",
-        "--precision",
-        "fp32",
-    )
-    command(*job, "--output", folder / "whole")
+    inputs = flags(weights=checkpoint, images=folder, boxes=folder / "boxes.tsv", precision="fp32")
+    job = "extract", *inputs, "--join"
+    command(*job, output=folder / "whole")
     return job, contents(folder / "whole")
 
 
@@ -236,9 +239,9 @@ def test_a_job_that_meets_a_full_disk_ends_with_the_same_store(name, limit, long
     torch.cuda.is_available() or not torch.cpu._is_vnni_supported(), reason="needs VNNI and no GPU"
 )
 def test_int8_shards_share_one_calibration(job, tmp_path, capsys):
-    command(*job, "--output", tmp_path / "out", "--precision", "int8", "--shard", "0/2")
+    command(*job, output=tmp_path / "out", precision="int8", shard="0/2")
     kept = (tmp_path / "out/.vc-rcnn/int8.safetensors").stat().st_mtime_ns
-    command(*job, "--output", tmp_path / "out", "--precision", "auto", "--shard", "1/2")
+    command(*job, output=tmp_path / "out", precision="auto", shard="1/2")
     assert (tmp_path / "out/.vc-rcnn/int8.safetensors").stat().st_mtime_ns == kept
     assert capsys.readouterr().err.count("int8 agrees with floating point: mean cosine 0.99") == 2
 
@@ -256,13 +259,11 @@ def test_selection_keeps_distinct_confident_boxes_within_bounds():
 def test_a_detector_finds_the_boxes_and_they_are_saved(detector, job, tmp_path):
     finding = "--detector", detector, "--detector-config", detector.with_suffix(".yaml")
     for shard in ("0/2", "1/2"):
-        command(
-            *job[:-2], *finding, "--num-boxes", 12, "--output", tmp_path / "out", "--shard", shard
-        )
-    command(*job[:-2], "--boxes", tmp_path / "out_boxes", "--output", tmp_path / "again")
+        command(*job[:-2], *finding, num_boxes=12, output=tmp_path / "out", shard=shard)
+    command(*job[:-2], boxes=tmp_path / "out_boxes", output=tmp_path / "again")
     assert {rows.shape for rows in contents(tmp_path / "out").values()} == {(12, 64)}
     assert_same(contents(tmp_path / "out"), contents(tmp_path / "again"))
-    assert "fewest: 12 there" in refusal(*job[:-2], *finding, "--output", tmp_path / "out")
+    assert "fewest: 12 there" in refusal(*job[:-2], *finding, output=tmp_path / "out")
 
 
 def test_a_hugging_face_detector_finds_the_zebras(checkpoint, tmp_path):
@@ -270,8 +271,11 @@ def test_a_hugging_face_detector_finds_the_zebras(checkpoint, tmp_path):
     (tmp_path / "images").mkdir()
     shutil.copy(shared("data/coco-full-size/images/000000001818.jpg"), tmp_path / "images")
     command(
-        *("extract", "--weights", checkpoint, "--images", tmp_path / "images"),
-        *("--detector", "facebook/detr-resnet-50", "--output", tmp_path / "out"),
+        "extract",
+        weights=checkpoint,
+        images=tmp_path / "images",
+        detector="facebook/detr-resnet-50",
+        output=tmp_path / "out",
     )
     boxes = np.load(tmp_path / "out_boxes/1818.npy")
     assert len(boxes) == len(np.load(tmp_path / "out/1818.npy")) >= 10

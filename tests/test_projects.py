@@ -24,10 +24,12 @@ def test_the_demo_learns_and_can_be_run_again(tmp_path, capsys):
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["self"]["top1"] > 95 and results["bbox"]["AP"] > 90
     assert results["context"]["log_loss"] < results["context"]["prior_log_loss"] - 0.1
+    # An attention that has collapsed to one entry makes y's term a constant.
+    assert results["context"]["y_shuffled"] > results["context"]["log_loss"] + 0.5
     assert len(list(tmp_path.glob("features/*.npy"))) == 60
     command(*demo)
     assert capsys.readouterr().out.count(f"{tmp_path}/report.html") == 2
-    assert "other files" in refusal("demo", "--output", tmp_path / "run")
+    assert "other files" in refusal("demo", output=tmp_path / "run")
 
 
 @pytest.mark.parametrize("context", ["intervention", "none"])
@@ -74,7 +76,7 @@ def test_the_ablation_prints_its_table_and_resumes(scenes, tmp_path, capsys):
 def stock_options(checkpoint, scenes, tmp_path_factory):
     dictionary = tmp_path_factory.mktemp("dictionary") / "z.npz"
     data = "--train-json", scenes, "--train-images", scenes.with_name("images")
-    command("dictionary", "--weights", checkpoint, *data, "--output", dictionary)
+    command("dictionary", "--weights", checkpoint, *data, output=dictionary)
     shared_keys = (
         "MODEL.DEVICE",
         "MODEL.PIXEL_STD",

@@ -13,13 +13,14 @@ from conftest import command, shared, words
 from detectron2.modeling import build_model
 
 from vc_rcnn_d2 import InputError
-from vc_rcnn_d2.config import load_config, override
+from vc_rcnn_d2.config import override
 from vc_rcnn_d2.dictionary import Dictionary
 from vc_rcnn_d2.modeling import pair_log_loss, self_loss
 from vc_rcnn_d2.modeling.backbone import run_trunk
+from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.stores import open_store
 from vc_rcnn_d2.weights import load_into, load_trained, read_weights
-from vc_rcnn_d2.weights.weights import TRUNK
+from vc_rcnn_d2.weights.parts import TRUNK
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +58,12 @@ def test_the_authors_checkpoint_gives_the_authors_features(authors_checkpoint, t
     lines = (folder / "train2014_obj36.tsv").read_bytes().splitlines(keepends=True)
     (tmp_path / "three.tsv").write_bytes(b"".join(lines[:3]))
     command(
-        *("extract", "--weights", authors_checkpoint, "--images", folder / "images"),
-        *("--boxes", tmp_path / "three.tsv", "--output", tmp_path / "out", "--precision", "fp32"),
+        "extract",
+        weights=authors_checkpoint,
+        images=folder / "images",
+        boxes=tmp_path / "three.tsv",
+        output=tmp_path / "out",
+        precision="fp32",
     )
     for name, wanted in np.load(shared("reference/features_seed0.npz")).items():
         found = np.load(tmp_path / "out" / f"{int(name[-12:])}.npy")
@@ -143,8 +148,11 @@ def test_real_exports_extract_for_the_images_present(annotations, images, checkp
     folder = shared("data/exports")
     with pytest.raises(SystemExit) if "labelme" not in images else contextlib.nullcontext():
         command(
-            *("extract", "--weights", checkpoint, "--images", folder / images),
-            *("--boxes", folder / annotations, "--output", tmp_path),
+            "extract",
+            weights=checkpoint,
+            images=folder / images,
+            boxes=folder / annotations,
+            output=tmp_path,
         )
     content, store = json.loads((folder / annotations).read_text()), open_store(tmp_path)
     assert len(store.names) == 3

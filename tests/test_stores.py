@@ -44,7 +44,7 @@ def assert_holds_the_images(store, fields=("size", "boxes", "features")):
 @pytest.mark.parametrize("name", FORMATS)
 def test_each_format_has_its_consumers_layout_and_reads_back(name, source, tmp_path):
     output, read = tmp_path / LAYOUTS[name][0], LAYOUTS[name][1]
-    command("convert", source, "--output", output, "--format", name)
+    command("convert", source, output=output, format=name)
     found = read(output)
     assert found.keys() == IMAGES.keys()
     for key, image in found.items():
@@ -52,10 +52,8 @@ def test_each_format_has_its_consumers_layout_and_reads_back(name, source, tmp_p
         for field, value in image.items():
             np.testing.assert_array_equal(value, IMAGES[key][field])
     assert_holds_the_images(open_store(output), found[9])
-    command("verify", output, "--boxes", source)
-    command(
-        "convert", output, "--boxes", source, "--output", tmp_path / "back.tsv", "--format", "tsv"
-    )
+    command("verify", output, boxes=source)
+    command("convert", output, boxes=source, output=tmp_path / "back.tsv", format="tsv")
     assert sorted((tmp_path / "back.tsv").read_text().splitlines(keepends=True)) == sorted(LINES)
 
 
@@ -83,13 +81,32 @@ def test_tsv_shards_are_found_by_their_common_name_or_their_folder(tmp_path):
 def test_damaged_tsv_rows_are_listed_and_taken_once_repaired(tmp_path):
     path, other = tmp_path / "in.tsv", tsv_line(30, **IMAGES[9])
     path.write_text(LINES[0] + LINES[1][:-30] + "\nnonsense\n" + LINES[2] + other)
-    message = refusal("convert", path, "--output", tmp_path / "out", "--format", "npz")
+    message = refusal("convert", path, output=tmp_path / "out", format="npz")
     assert all(
         part in message for part in ("3 image(s)", "line 2 of", "line 3 of", "lines 1 and 5")
     )
     path.write_text("".join(LINES))
-    command("convert", path, "--output", tmp_path / "out", "--format", "npz")
+    command("convert", path, output=tmp_path / "out", format="npz")
     assert_holds_the_images(open_store(tmp_path / "out"))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_long_tsv_lines_are_found_whatever_their_lengths(ending, tmp_path):
+    """The scan jumps to where a line should end. Image 3 is cut short, and image 5 is wider."""
+    shapes = [(5, 900), (7, 900), (5, 900), (5, 900), (7, 900), (5, 901), (5, 900), (5, 900)]
+    features = [RANDOM.random(shape, np.float32) for shape in shapes]
+    lines = [
+        tsv_line(key, (9, 9), np.ones((len(rows), 4)), rows).rstrip()
+        for key, rows in enumerate(features)
+    ]
+    lines[3] = lines[3][:-1001]
+    (tmp_path / "in.tsv").write_text(ending.join(lines), newline="")
+    store = open_store(tmp_path / "in.tsv")
+    assert list(store.names) == list("01234567")
+    with pytest.raises(InputError, match="line 4 of"):
+        store.read("3")
+    for key in (0, 1, 2, 4, 5, 6, 7):
+        np.testing.assert_array_equal(store.read(str(key)).features, features[key])
 
 
 def test_an_endless_line_is_refused(source, monkeypatch):
@@ -169,16 +186,14 @@ def test_coco_boxes_are_all_annotations_in_the_files_order(tmp_path):
 )
 def test_a_format_that_would_mangle_the_source_is_refused_first(name, line, cause, tmp_path):
     (tmp_path / "in.tsv").write_text("".join(LINES) + line)
-    assert cause in refusal(
-        "convert", tmp_path / "in.tsv", "--output", tmp_path / "out.h5", "--format", name
-    )
+    assert cause in refusal("convert", tmp_path / "in.tsv", output=tmp_path / "out.h5", format=name)
     assert [path.name for path in tmp_path.iterdir()] == ["in.tsv"]
 
 
 def test_an_id_cannot_lead_out_of_the_store(tmp_path):
     (tmp_path / "in.tsv").write_text(LINES[0] + tsv_line("../escaped", **IMAGES[9]))
     assert "cannot be a file name" in refusal(
-        "convert", tmp_path / "in.tsv", "--output", tmp_path / "out"
+        "convert", tmp_path / "in.tsv", output=tmp_path / "out"
     )
     assert not (tmp_path / "escaped.npy").exists()
 
@@ -195,20 +210,24 @@ def test_joining_and_verifying_catch_a_mismatch(change, cause, source, tmp_path)
     (tmp_path / "base.tsv").write_text(
         LINES[0] + LINES[2] + (tsv_line(9, **IMAGES[9] | change) if change else "")
     )
-    assert cause in refusal(
-        "convert", source, "--join", tmp_path / "base.tsv", "--output", tmp_path / "out"
-    )
+    assert cause in refusal("convert", source, join=tmp_path / "base.tsv", output=tmp_path / "out")
     assert sorted(path.stem for path in (tmp_path / "out").glob("*.npy")) == ["30", "581929"]
-    assert cause in refusal("verify", tmp_path / "base.tsv", "--boxes", source)
+    assert cause in refusal("verify", tmp_path / "base.tsv", boxes=source)
 
 
 def test_verify_knows_the_boxes_of_a_store_that_holds_none(source, tmp_path):
-    command("convert", source, "--output", tmp_path / "out")
+    command("convert", source, output=tmp_path / "out")
     swapped = tsv_line(9, **IMAGES[9] | {"boxes": IMAGES[9]["boxes"][::-1]})
     (tmp_path / "other.tsv").write_text(LINES[0] + swapped)
-    message = refusal("verify", tmp_path / "out", "--boxes", tmp_path / "other.tsv")
+    message = refusal("verify", tmp_path / "out", boxes=tmp_path / "other.tsv")
     assert "image 9: Its features were extracted for other boxes" in message
     assert "image 581929: It is not in" in message
+
+
+def test_a_repeated_flag_adds_to_the_sources(source, tmp_path):
+    (tmp_path / "one.tsv").write_text(LINES[0])
+    (tmp_path / "rest.tsv").write_text("".join(LINES[1:]))
+    command("verify", source, "--boxes", tmp_path / "one.tsv", boxes=tmp_path / "rest.tsv")
 
 
 def test_joining_keeps_class_probabilities(source, tmp_path):
@@ -216,16 +235,7 @@ def test_joining_keeps_class_probabilities(source, tmp_path):
         for key in IMAGES:
             file[f"{key}_features"], file[f"{key}_cls_prob"] = np.ones((5, 8)), np.eye(5)
     output = tmp_path / "out.hdf5"
-    command(
-        "convert",
-        source,
-        "--join",
-        tmp_path / "base.hdf5",
-        "--output",
-        output,
-        "--format",
-        "hdf5-m2",
-    )
+    command("convert", source, join=tmp_path / "base.hdf5", output=output, format="hdf5-m2")
     with h5py.File(output) as file:
         np.testing.assert_array_equal(file["9_cls_prob"], np.eye(5))
         np.testing.assert_array_equal(

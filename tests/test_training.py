@@ -18,11 +18,12 @@ from interruptions import interrupt, start
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from vc_rcnn_d2 import FeatureExtractor
-from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.datasets import load_coco
 from vc_rcnn_d2.data.loading import evaluation_loader, training_loader
 from vc_rcnn_d2.data.scenes import CLASSES
 from vc_rcnn_d2.dictionary import Dictionary
+from vc_rcnn_d2.recipes import load_config
+from vc_rcnn_d2.stores.output import training_images
 from vc_rcnn_d2.weights import read_weights
 
 
@@ -68,8 +69,13 @@ def test_a_detectors_dictionary_is_its_stock_class_means_and_trains(
         scenes, tmp_path / "in.json", lambda c: c["categories"].append({"id": 9, "name": "whale"})
     )
     command(
-        *("dictionary", "--weights", detector, "--config-file", config, "--precision", "fp32"),
-        *("--train-json", unused, "--train-images", images, "--output", tmp_path / "z.npz"),
+        "dictionary",
+        weights=detector,
+        config_file=config,
+        precision="fp32",
+        train_json=unused,
+        train_images=images,
+        output=tmp_path / "z.npz",
     )
     cfg, dataset = load_config(config), load_coco(scenes, [images])
     model = build_model(cfg).eval().requires_grad_(False)
@@ -204,6 +210,29 @@ def test_a_directory_with_a_run_is_not_overwritten_or_resumed_otherwise(train, t
     assert final(tmp_path).training_state["steps_done"] == 9
 
 
+def test_moments_stay_with_their_weights_when_a_resume_regroups_the_rates(train, tmp_path):
+    command(*train(tmp_path, SOLVER__MAX_ITER=3))
+    command(*train(tmp_path, "--resume", SOLVER__TRUNK_LR_FACTOR=0.5))
+    weights = final(tmp_path)
+    moments = weights.training_state["optimizer"]
+    assert "roi_heads.box_head.fc1.weight" in moments
+    assert all(
+        own["momentum_buffer"].shape == weights.state[key].shape for key, own in moments.items()
+    )
+
+
+def test_a_cosine_run_shorter_than_its_warm_up_still_learns(train, tmp_path):
+    command(
+        *train(
+            tmp_path,
+            SOLVER__LR_SCHEDULER_NAME="WarmupCosineLR",
+            SOLVER__WARMUP_ITERS=100,
+            SOLVER__WARMUP_FACTOR=0.001,
+        )
+    )
+    assert final(tmp_path).state["roi_heads.self_predictor.bias"].abs().max() > 1e-4
+
+
 def test_divergence_names_the_images_and_leaves_a_sound_checkpoint(train, tmp_path, capsys):
     command(*train(tmp_path, SOLVER__MAX_ITER=4))
     message = refusal(*train(tmp_path, "--resume", SOLVER__BASE_LR=1e12, SOLVER__MAX_ITER=20))
@@ -317,6 +346,14 @@ def test_excluded_images_are_left_out_and_the_rest_recorded(name, text, train, t
     wanted = [str(key) for key in range(24) if key not in (1, 2)]
     assert (tmp_path / "run/trained_on.txt").read_text().split() == wanted
     assert final(tmp_path / "run").description.trained_on == wanted
+
+
+def test_the_training_ids_follow_the_features_into_other_formats(train, scenes, tmp_path):
+    command(*train(tmp_path, SOLVER__MAX_ITER=1))
+    inputs = {"boxes": scenes, "images": scenes.with_name("images")}
+    command("extract", weights=tmp_path / "model_final.pth", **inputs, output=tmp_path / "npy")
+    command("convert", tmp_path / "npy", boxes=scenes, format="tsv", output=tmp_path / "out.tsv")
+    assert sorted(map(int, training_images(tmp_path / "out.tsv"))) == list(range(24))
 
 
 def test_an_epoch_has_each_image_once_and_rare_classes_can_repeat(scenes):

@@ -15,10 +15,10 @@ from detectron2.modeling import build_model
 from PIL import Image
 
 from vc_rcnn_d2 import FeatureExtractor, InputError
-from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.dictionary import Dictionary
+from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.weights import load_into, load_trained, read_weights
-from vc_rcnn_d2.weights.weights import TRUNK
+from vc_rcnn_d2.weights.parts import TRUNK
 
 IMAGE = np.random.RandomState(0).randint(256, size=(48, 64, 3), dtype=np.uint8)
 BOXES = [[3, 4, 40, 30], [20, 10, 64, 48]]
@@ -106,7 +106,7 @@ def test_our_checkpoint_loads_into_stock_detectron2(checkpoint, detector):
 
 
 def test_an_export_is_the_same_model(checkpoint, tmp_path):
-    command("export", "--weights", checkpoint, "--output", tmp_path / "hub")
+    command("export", weights=checkpoint, output=tmp_path / "hub")
     assert {path.name for path in (tmp_path / "hub").iterdir()} == {
         "README.md",
         "config.json",
@@ -118,11 +118,11 @@ def test_an_export_is_the_same_model(checkpoint, tmp_path):
         for one in (tmp_path / "hub", checkpoint)
     )
     np.testing.assert_array_equal(found, wanted)
-    assert "not empty" in refusal("export", "--weights", checkpoint, "--output", tmp_path / "hub")
+    assert "not empty" in refusal("export", weights=checkpoint, output=tmp_path / "hub")
 
 
 def test_a_hub_name_opens_an_export(checkpoint, tmp_path, monkeypatch):
-    command("export", "--weights", checkpoint, "--output", tmp_path / "owner/model")
+    command("export", weights=checkpoint, output=tmp_path / "owner/model")
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download", lambda name, file: tmp_path / name / file
     )
@@ -207,14 +207,10 @@ def test_a_store_of_version_1_resumes(tmp_path):
     weights = frozen_checkpoint(tmp_path / "model.pth")
     command(
         "extract",
-        "--weights",
-        weights,
-        "--images",
-        tmp_path / "in",
-        "--boxes",
-        tmp_path / "in",
-        "--output",
-        tmp_path / "out",
+        weights=weights,
+        images=tmp_path / "in",
+        boxes=tmp_path / "in",
+        output=tmp_path / "out",
     )
     assert not np.load(tmp_path / "out/1.npy").any()
     np.testing.assert_allclose(

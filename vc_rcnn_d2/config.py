@@ -1,29 +1,9 @@
-"""Every config key that this package adds, and the loading of recipes."""
+"""Every config key that this package adds."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-import yaml
 from detectron2.config import CfgNode, get_cfg
-from detectron2.utils.file_io import PathManager
-from iopath.common.file_io import g_pathmgr
-
-from .errors import InputError, reading
-from .files import StrPath
-
-logger = logging.getLogger(__name__)
-
-RECIPES = Path(__file__).with_name("configs")
-_BATCH = "SOLVER.IMS_PER_BATCH"
-_COUNTED_IN_STEPS = (
-    "SOLVER.MAX_ITER",
-    "SOLVER.STEPS",
-    "SOLVER.WARMUP_ITERS",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "TEST.EVAL_PERIOD",
-)
 
 
 def add_vc_rcnn_config(cfg: CfgNode) -> None:
@@ -51,6 +31,9 @@ def add_vc_rcnn_config(cfg: CfgNode) -> None:
     cfg.SOLVER.OPTIMIZER = "sgd"
     # The trunk's learning rate, as a multiple of BASE_LR.
     cfg.SOLVER.TRUNK_LR_FACTOR = 1.0
+    # Likewise that of W3 and W4, under AdamW. Their inputs are all positive, so its equal steps add
+    # up: at the full rate, every query soon picks the same entry and g(y) is a constant.
+    cfg.SOLVER.ADAMW_ATTENTION_LR_FACTOR = 0.03
     # "fp32", "bf16", or "auto" for bf16 wherever the device has it natively.
     cfg.SOLVER.PRECISION = "auto"
     # How many periodic checkpoints stay on disk.
@@ -65,77 +48,6 @@ def default_config() -> CfgNode:
     return cfg
 
 
-def silence_iopath() -> None:
-    """conda-forge's iopath prints a traceback on first use, from a logger that has no backend."""
-    for manager in (PathManager, g_pathmgr):
-        if hasattr(manager, "set_logging"):
-            manager.set_logging(False)
-
-
 def override(cfg: CfgNode, settings: Mapping[str, Any]) -> None:
     """Set keys given by their dotted names."""
     cfg.merge_from_list([item for pair in settings.items() for item in pair])
-
-
-def load_config(config_file: StrPath, options: Sequence[Any] = ()) -> CfgNode:
-    """Read a YAML file, or a shipped recipe by its name, and apply KEY VALUE options."""
-    path = Path(config_file)
-    if (
-        not path.exists()
-        and (RECIPES / path.name).is_file()
-        and path.parent.name in ("", "configs")
-    ):
-        path = RECIPES / path.name
-    cfg = default_config()
-    silence_iopath()
-    with reading(path, "Give a Detectron2 YAML config that holds plain values and known keys."):
-        cfg.merge_from_file(str(path), allow_unsafe=False)
-        layers = _layers(path)
-    try:
-        cfg.merge_from_list(list(options))
-    except (AssertionError, ValueError) as error:
-        raise InputError(f"Options must be KEY VALUE pairs of the config: {error}") from error
-    _scale_to_batch(cfg, [*layers, dict(zip(options[::2], options[1::2], strict=True))])
-    return cfg
-
-
-def _layers(path: Path) -> list[dict[str, Any]]:
-    """What each file in a chain of _BASE_ files sets itself, from the base onwards."""
-    content = yaml.safe_load(path.read_bytes())
-    base = content.get("_BASE_")
-    own = {
-        f"{group}.{key}": value
-        for group in ("SOLVER", "TEST")
-        for key, value in content.get(group, {}).items()
-    }
-    return [*(_layers(path.parent / Path(base).expanduser()) if base else []), own]
-
-
-def _scale_to_batch(cfg: CfgNode, layers: list[dict[str, Any]]) -> None:
-    """Rescale each value that was written for another batch size than the final one.
-
-    A value set beside or after the last batch size is thus left alone, as is a dumped config.
-    """
-    if cfg.SOLVER.IMS_PER_BATCH < 1:
-        raise InputError(f"{_BATCH} must be at least 1.")
-    written_for: dict[str, int] = {}
-    batch = None
-    for layer in layers:
-        batch = layer.get(_BATCH, batch)
-        if batch is not None:
-            written_for |= dict.fromkeys(layer, int(batch))
-
-    for name in ("SOLVER.BASE_LR", *_COUNTED_IN_STEPS):
-        growth = cfg.SOLVER.IMS_PER_BATCH / written_for.get(name, cfg.SOLVER.IMS_PER_BATCH)
-        group, key = name.split(".")
-        old = cfg[group][key]
-        if growth == 1 or not old:
-            continue
-        if key == "BASE_LR":
-            # Adam normalises its steps, so its rate goes with the root of the batch size.
-            cfg[group][key] = old * growth ** (0.5 if cfg.SOLVER.OPTIMIZER == "adamw" else 1)
-        elif key == "STEPS":
-            cfg[group][key] = tuple(round(step / growth) for step in old)
-        else:
-            cfg[group][key] = max(1, round(old / growth))
-        logger.info(f"Scaled {name} from {old} to {cfg[group][key]} for the new batch size.")

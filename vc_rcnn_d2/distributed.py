@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -28,6 +28,28 @@ def sum_over_processes(values: Tensor) -> Tensor:
     return values
 
 
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+
+
+def torchrun_ranks() -> Ranks | None:
+    """This process's place, if torchrun started it."""
+    if "LOCAL_WORLD_SIZE" not in os.environ:
+        return None
+    return Ranks(*(int(os.environ[name.upper()]) for name in Ranks._fields))
+
+
+def require_gpus(count: int) -> None:
+    if count > torch.cuda.device_count():
+        raise InputError(
+            f"{count} processes need a GPU each, and this machine has {torch.cuda.device_count()}. "
+            "Start fewer."
+        )
+
+
 def launch(
     main: Callable[[], object],
     *,
@@ -38,16 +60,13 @@ def launch(
     url: str = "auto",
 ) -> None:
     """Call `main` in every process of a run. Detectron2's own launcher cannot do so on CPUs."""
-    if device == "cuda" and processes > torch.cuda.device_count():
-        raise InputError(
-            f"--num-gpus is {processes}, and this machine has {torch.cuda.device_count()}."
-        )
-    if "LOCAL_WORLD_SIZE" in os.environ:
-        local_rank, processes, machine_rank, world = (
-            int(os.environ[name])
-            for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "WORLD_SIZE")
-        )
-        _join(local_rank, main, device, processes, world // processes, machine_rank, "env://")
+    if not 0 <= machine_rank < machines:
+        raise InputError(f"--machine-rank must be from 0 to {machines - 1}, below --num-machines.")
+    ranks = torchrun_ranks()
+    if device == "cuda":
+        require_gpus(ranks.local_world_size if ranks else processes)
+    if ranks:
+        _join(ranks, main, device, "env://")
     elif processes * machines == 1:
         main()
     else:
@@ -56,7 +75,8 @@ def launch(
                 raise InputError("Several machines need --dist-url tcp://FIRST_MACHINE:PORT.")
             with socket.create_server(("127.0.0.1", 0)) as free:
                 url = f"tcp://127.0.0.1:{free.getsockname()[1]}"
-        spawn(_join, processes, main, device, processes, machines, machine_rank, url)
+        first = Ranks(machine_rank * processes, machines * processes, 0, processes)
+        spawn(_join_after, processes, first, main, device, url)
 
 
 def spawn[T](work: Callable[..., T], count: int, *arguments: object) -> list[T]:
@@ -107,25 +127,21 @@ def _child(index: int, count: int, folder: str) -> None:
         sys.exit(1)
 
 
-def _join(
-    local_rank: int,
-    main: Callable[[], object],
-    device: str,
-    processes: int,
-    machines: int,
-    machine_rank: int,
-    url: str,
-) -> None:
+def _join_after(local_rank: int, first: Ranks, *arguments: Any) -> None:
+    _join(first._replace(rank=first.rank + local_rank, local_rank=local_rank), *arguments)
+
+
+def _join(ranks: Ranks, main: Callable[[], object], device: str, url: str) -> None:
     if device == "cuda":
-        torch.cuda.set_device(local_rank)
+        torch.cuda.set_device(ranks.local_rank)
     dist.init_process_group(
         "nccl" if device == "cuda" else "gloo",
         url,
         timeout=timedelta(hours=2),  # Ranks wait for each other through the dictionary pass.
-        world_size=processes * machines,
-        rank=machine_rank * processes + local_rank,
+        world_size=ranks.world_size,
+        rank=ranks.rank,
     )
     # Detectron2 0.6 has no public way to tell `comm` which ranks share a machine.
-    comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes)
+    comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(ranks.local_world_size)
     main()
     dist.destroy_process_group()

@@ -10,8 +10,8 @@ class InputError(ValueError):
 
 def listing(lines: Sequence[str], limit: int = 10) -> str:
     """The first lines, indented to follow a heading, and a count of the rest."""
-    shown = [*lines[:limit], *([f"... and {len(lines) - limit} more"] * (len(lines) > limit))]
-    return "".join(f"\n  {line}" for line in shown)
+    rest = [f"... and {len(lines) - limit} more"] if len(lines) > limit else []
+    return "".join(f"\n  {line}" for line in [*lines[:limit], *rest])
 
 
 @contextmanager

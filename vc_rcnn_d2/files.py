@@ -1,16 +1,13 @@
-"""Writing files whole or not at all, and reading pickles without running them."""
+"""Writing files whole or not at all, and keeping other runs out of them."""
 
 import fcntl
 import json
 import os
-import pickle
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
-
-import numpy as np
 
 from .errors import InputError, reading
 
@@ -32,9 +29,19 @@ def atomic(path: Path, scratch_folder: Path | None = None) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def remove_unfinished(folder: Path) -> None:
+    """What `atomic` left there when its process was killed."""
+    for leftover in folder.glob(f".*{UNFINISHED}"):
+        leftover.unlink()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: object) -> None:
@@ -46,43 +53,22 @@ def read_json(path: StrPath, **options: Any) -> Any:
         return json.loads(Path(path).read_bytes(), **options)
 
 
+def pin_settings(path: Path, settings: object) -> None:
+    """Record what a folder's work is begun with, and refuse to go on with anything else."""
+    if not path.exists():
+        write_json(path, settings)
+    elif read_json(path) != settings:
+        raise InputError(
+            f"{path.parent} was begun with other settings or data. Give another --output."
+        )
+
+
 def check_format_version(path: object, found: int, known: int) -> None:
     if found > known:
         raise InputError(
             f"{path} has format version {found}, and this vc_rcnn_d2 reads up to {known}. "
             "Upgrade vc_rcnn_d2."
         )
-
-
-class _PlainUnpickler(pickle.Unpickler):
-    _NUMPY = {"_reconstruct", "_frombuffer", "scalar"}
-    _PLAIN = {
-        ("_codecs", "encode"),
-        ("__builtin__", "bytes"),
-        ("collections", "OrderedDict"),
-        ("numpy", "dtype"),
-        ("numpy", "ndarray"),
-    }
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("detectron2.structures.boxes", "BoxMode"):
-            return int
-        if module.startswith(("numpy.core.", "numpy._core.")) and name in self._NUMPY:
-            return {
-                "_reconstruct": np.empty(0).__reduce__()[0],
-                "_frombuffer": np.empty(0).__reduce_ex__(5)[0],
-                "scalar": np.float32().__reduce__()[0],
-            }[name]
-        if (module, name) in self._PLAIN:
-            return super().find_class(module, name)
-        raise pickle.UnpicklingError(
-            f"it would run code, {module}.{name}; only arrays and plain values are loaded"
-        )
-
-
-def unpickle(file: IO[bytes]) -> Any:
-    """Load arrays and plain values, Python 2's included, and refuse anything else."""
-    return _PlainUnpickler(file, encoding="latin1").load()
 
 
 def try_lock(file: IO[bytes], start: int = 0, length: int = 0) -> bool:

@@ -24,11 +24,17 @@ def has_native_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
+def native_precision(device: torch.device) -> str:
+    return "bf16" if has_native_bfloat16(device) else "fp32"
+
+
 def resolve_precision(precision: str, device: torch.device, allowed: tuple[str, ...]) -> str:
     if precision == "auto":
-        return "bf16" if has_native_bfloat16(device) else "fp32"
+        return native_precision(device)
     if precision not in allowed:
         raise InputError(f"The precision is {precision!r}; use auto, {', '.join(allowed)}.")
+    if precision == "int8" and device.type != "cpu":
+        raise InputError("int8 runs on CPUs only. Use the precision auto, or hide the GPU.")
     return precision
 
 

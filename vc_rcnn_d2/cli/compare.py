@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..evaluation.intervals import bootstrap_interval, table
-from ..evaluation.probes import BASELINE, Labels, compare
+from ..evaluation.probes import BASELINE, Labels, Scores, compare
 from ..stores import open_store
 from ..stores.coco import CocoStore
 from . import options
@@ -13,17 +13,9 @@ from . import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "stores",
-        type=options.named_path,
-        nargs="+",
-        metavar="[NAME=]STORE",
-        help="the first is the base",
-    )
+    add("stores", type=_named, nargs="+", metavar="[NAME=]STORE", help="the first is the base")
     add("--train-json", type=Path, required=True, metavar="JSON", help="boxes to fit the probes on")
-    add(
-        "--val-json", type=Path, metavar="JSON", help="boxes to score; by default 30%% are held out"
-    )
+    add("--val-json", type=Path, metavar="JSON", help="boxes to score; else 30%% are held out")
     add("--resamples", type=options.positive, default=1000)
 
 
@@ -39,11 +31,13 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         test = Labels.of(CocoStore(arguments.val_json), names)
         if shared := training.by_image.keys() & test.by_image.keys():
-            raise InputError(
-                f"Image {min(shared)} is in both files. Give disjoint ones, or only one."
-            )
+            raise InputError(f"Image {min(shared)} is in both files. Give disjoint ones, or one.")
 
-    scores = compare(stores, training, test, arguments.resamples)
+    print(_table(compare(stores, training, test, arguments.resamples)))
+    print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")
+
+
+def _table(scores: dict[str, Scores]) -> str:
     base_name, base = next(iter(scores.items()))
     rows = []
     for name, own in scores.items():
@@ -54,5 +48,10 @@ def run(arguments: argparse.Namespace) -> None:
             difference = "" if given or own is base else bootstrap_interval(ours - theirs, "+")
             row[f"{title.split()[-1]} over {base_name}"] = difference
         rows.append(row)
-    print(table(rows))
-    print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")
+    return table(rows)
+
+
+def _named(text: str) -> tuple[str, Path]:
+    """NAME=PATH, or a path that is its own name."""
+    name, equals, path = text.partition("=")
+    return (name, Path(path)) if equals and not Path(text).exists() else (text, Path(text))

@@ -8,10 +8,9 @@ from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output", type=Path, default=Path("output/demo"), metavar="DIR")
-    parser.add_argument(
-        "--scenes", type=options.positive, default=1500, help="how many to train on"
-    )
+    add = parser.add_argument
+    add("--output", type=Path, default=Path("output/demo"), metavar="DIR")
+    add("--scenes", type=options.positive, default=1500, help="how many to train on")
     options.add_config_values(parser)
 
 

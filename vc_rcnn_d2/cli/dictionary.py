@@ -8,14 +8,14 @@ from ..errors import InputError
 from ..extraction import FeatureExtractor
 from ..runtime import DTYPES
 from ..weights import load_trained
-from . import options
+from . import datasets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--weights", required=True, help="a Faster R-CNN FPN checkpoint, or one of ours")
     add("--config-file", metavar="YAML", help="the detector's config")
-    options.add_dataset(parser, "train")
+    datasets.add_arguments(parser, "train")
     add("--output", type=Path, required=True, help="the .npz to write, for MODEL.VC.DICTIONARY")
     add("--precision", choices=["auto", *DTYPES], default="auto")
 
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output.exists():
         raise InputError(f"{arguments.output} exists. Remove it, or give another --output.")
     trained = load_trained(arguments.weights, arguments.config_file)
-    dataset = options.training_set(arguments, trained.cfg.DATASETS.TRAIN)
+    dataset = datasets.training_set(arguments, trained.cfg.DATASETS.TRAIN)
     extractor = FeatureExtractor(trained.model, trained.cfg, arguments.precision)
     compute_dictionary(extractor, dataset).save(arguments.output)
     print(f"Wrote {len(dataset.class_names)} classes to {arguments.output}")

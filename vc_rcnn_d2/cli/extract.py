@@ -1,18 +1,17 @@
 """`vc-rcnn extract`."""
 
 import argparse
-import os
 from dataclasses import fields
 from pathlib import Path
 
 import torch
 
-from ..distributed import spawn
+from ..data.workers import default_workers
+from ..distributed import require_gpus, spawn, torchrun_ranks
 from ..errors import InputError
 from ..extraction.detectors import Selection
 from ..extraction.extractor import PRECISIONS
 from ..extraction.job import Extraction
-from ..extraction.pipeline import default_workers
 from ..runtime import default_device
 from ..stores.job import Outcome
 from ..stores.shard import WHOLE, Shard
@@ -20,68 +19,53 @@ from . import options, outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, add_paths = parser.add_argument, options.path_lists(parser)
     add("--weights", required=True, help="a checkpoint, an exported folder or a Hugging Face name")
-    add(
-        "--config-file", type=Path, metavar="YAML", help="only for a Detectron2 detector's features"
-    )
-    add("--images", type=Path, nargs="+", action="extend", required=True, metavar="DIR")
-    origin = parser.add_mutually_exclusive_group(required=True).add_argument
-    origin("--boxes", type=Path, nargs="+", action="extend", metavar="SOURCE", help="in any format")
-    origin("--detector", help="a Hugging Face detector, or a Detectron2 one's weights")
+    add("--config-file", type=Path, metavar="YAML", help="only for other models' features")
+    add_paths("--images", required=True, metavar="DIR")
+    origin = parser.add_mutually_exclusive_group(required=True)
+    options.path_lists(origin)("--boxes", metavar="SOURCE", help="in any format")
+    origin.add_argument("--detector", help="a Hugging Face detector, or a Detectron2 one's weights")
     outputs.add_arguments(parser)
-    add(
-        "--join",
-        type=Path,
-        nargs="*",
-        metavar="STORE",
-        help="put base features first: those of STORE, or by default those in the box source",
-    )
+    joining = "put base features first: those of STORE, or by default those in the box source"
+    add_paths("--join", nargs="*", metavar="STORE", help=joining)
     add("--precision", choices=["auto", *PRECISIONS], default="auto")
     add("--detector-config", type=Path, metavar="YAML", help="the Detectron2 detector's config")
-    add(
-        "--num-boxes",
-        type=_box_range,
-        default=(10, 100),
-        metavar="N|MIN:MAX",
-        help="default 10:100",
-    )
+    add("--num-boxes", type=_box_range, default="10:100", help="N, or MIN:MAX; default 10:100")
     add("--score-threshold", type=float, default=0.2, help="decides the count between MIN and MAX")
-    add("--shard", type=_shard, metavar="K/N", help="do part K of N, counted from 0")
+    add("--shard", type=_shard, default=WHOLE, metavar="K/N", help="do part K of N, counted from 0")
     add("--num-gpus", type=options.positive, default=1, help="processes on this machine")
-    add(
-        "--workers", type=int, help="decoding processes for each GPU; by default its share of cores"
-    )
+    add("--workers", type=int, help="decoding processes for each GPU; by default, its share")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    extraction, shard, ranks = _extraction(arguments), arguments.shard, torchrun_ranks()
+    processes = ranks.local_world_size if ranks else arguments.num_gpus
+    if torch.cuda.is_available():
+        require_gpus(processes)
+    if extraction.workers is None:
+        extraction.workers = default_workers(torch.device(default_device()), processes)
+
+    if ranks:
+        outcome = _run_on(ranks.local_rank, extraction, shard.divided(ranks.rank, ranks.world_size))
+    elif processes > 1:
+        parts = spawn(_run_part, processes, extraction, shard, processes)
+        failures = {key: cause for part in parts for key, cause in part.failures.items()}
+        outcome = min(parts, key=lambda part: part.remaining)._replace(failures=failures)
+    else:
+        outcome = extraction.run(shard)
+    # torchrun would end every rank as soon as one of them fails.
+    outputs.conclude(arguments, outcome, patient=ranks is not None)
+
+
+def _extraction(arguments: argparse.Namespace) -> Extraction:
     if arguments.detector and arguments.join is not None:
-        raise InputError(
-            "--join needs the boxes of the base features. Give --boxes, not --detector."
-        )
+        raise InputError("--join needs the base features' boxes. Give --boxes, not --detector.")
+    if (arguments.workers or 0) < 0:
+        raise InputError("--workers must be at least 0.")
     fewest, most = arguments.num_boxes
     arguments.selection = Selection(fewest, most, arguments.score_threshold)
-    extraction = Extraction(
-        **{one.name: getattr(arguments, one.name) for one in fields(Extraction)}
-    )
-    shard, processes, local_rank = arguments.shard or WHOLE, arguments.num_gpus, 0
-    neighbours = processes
-    if "LOCAL_WORLD_SIZE" in os.environ:  # torchrun
-        shard = shard.divided(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-        local_rank, neighbours = int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
-    if torch.cuda.is_available() and neighbours > torch.cuda.device_count():
-        raise InputError(f"This machine has {torch.cuda.device_count()} GPU(s), not {neighbours}.")
-    if extraction.workers is None:
-        extraction.workers = default_workers(torch.device(default_device()), neighbours)
-
-    if processes > 1:
-        parts = spawn(_run_part, processes, extraction, shard, processes)
-        last = min(parts, key=lambda part: part.remaining)
-        outcome = last._replace(failures={k: v for part in parts for k, v in part.failures.items()})
-    else:
-        outcome = _run_on(local_rank, extraction, shard)
-    # torchrun would end every rank as soon as one of them fails.
-    outputs.conclude(arguments, outcome, patient="LOCAL_WORLD_SIZE" in os.environ)
+    return Extraction(**{one.name: getattr(arguments, one.name) for one in fields(Extraction)})
 
 
 def _run_part(part: int, extraction: Extraction, shard: Shard, parts: int) -> Outcome:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..confounders.counting import intervene
 from ..errors import InputError
 from ..evaluation.intervals import table
-from ..files import atomic
+from ..files import write_bytes
 from ..report.figures import pair_figures, png
 from ..stores.coco import CocoStore
 
@@ -16,25 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("annotations", type=Path, metavar="COCO_JSON")
     add("--output", type=Path, required=True, metavar="DIR", help="for effects.csv and the figures")
-    add(
-        "--confounders",
-        nargs="+",
-        metavar="CLASS",
-        help="adjust for these, and not by the heuristic",
-    )
-    add(
-        "--pair",
-        nargs=2,
-        action="append",
-        metavar=("X", "Y"),
-        help="draw this pair's figures; by default, those of the pair that moves most",
-    )
+    add("--confounders", nargs="+", metavar="CLASS", help="adjust for these, not by the heuristic")
+    drawing = "draw this pair's figures; by default, those of the pair that moves most"
+    add("--pair", nargs=2, action="append", metavar=("X", "Y"), help=drawing)
 
 
 def run(arguments: argparse.Namespace) -> None:
     store = CocoStore(arguments.annotations, needs_boxes=False)
     names = list(store.classes().values())
-    labels = [row[row >= 0].tolist() for row in store.class_numbers(names).values()]
+    labels = [row[row >= 0].tolist() for row in store.all_labels(names).values()]
     if not any(labels):
         raise InputError(f"{store.path} has no annotations, crowds aside. Give an annotated file.")
     effects = intervene(labels, names, arguments.confounders)
@@ -49,8 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         stem = re.sub(r"\W+", "_", pair.x)[:60] + "-" + re.sub(r"\W+", "_", pair.y)[:60]
         for kind, figure in pair_figures(effects, pair.x, pair.y).items():
             written.append(arguments.output / f"{stem}-{kind}.png")
-            with atomic(written[-1]) as scratch:
-                scratch.write_bytes(png(figure))
+            write_bytes(written[-1], png(figure))
 
     print(f"{len(labels)} images. P(Y|do(X)) is {effects.method}.\n")
     rows = [

@@ -7,17 +7,14 @@ from pathlib import Path
 from ..errors import InputError, listing
 from ..stores import FORMATS
 from ..stores.job import Outcome
-from ..stores.output import state_folder
+from ..stores.output import FAILURES, state_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--output",
-        type=lambda text: Path(text).absolute(),
-        required=True,
-        help="a folder, a prefix or a file, as the format needs; run again to resume",
-    )
-    parser.add_argument("--format", choices=FORMATS, default="npy")
+    add = parser.add_argument
+    where = "a folder, a prefix or a file, as the format needs; run again to resume"
+    add("--output", type=lambda text: Path(text).absolute(), required=True, help=where)
+    add("--format", choices=FORMATS, default="npy")
 
 
 def conclude(arguments: argparse.Namespace, outcome: Outcome, patient: bool = False) -> None:
@@ -26,7 +23,7 @@ def conclude(arguments: argparse.Namespace, outcome: Outcome, patient: bool = Fa
     print(f"{arguments.output}: {outcome.done} image(s) done{waiting}.")
     if outcome.failures:
         causes = [f"image {key}: {cause}" for key, cause in outcome.failures.items()]
-        listed = state_folder(arguments.output, FORMATS[arguments.format]) / "failures.json"
+        listed = state_folder(arguments.output, FORMATS[arguments.format]) / FAILURES
         error = InputError(
             f"{len(causes)} image(s) failed and are not in the store. All are listed in {listed}; "
             f"run the same command again to retry them.{listing(causes)}"

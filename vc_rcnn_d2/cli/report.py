@@ -3,19 +3,19 @@
 import argparse
 from pathlib import Path
 
-from ..config import load_config
 from ..errors import InputError
 from ..files import read_json
+from ..recipes import load_config
 from ..report.page import write_report
 from ..training.run import DATA_FILES
-from . import options
+from . import datasets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="the OUTPUT_DIR of a training run")
     parser.add_argument("--output", type=Path, metavar="HTML", help="by default RUN/report.html")
-    options.add_dataset(parser, "train")
-    options.add_dataset(parser, "val")
+    datasets.add_arguments(parser, "train")
+    datasets.add_arguments(parser, "val")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> None:
         if getattr(arguments, flag) is None:
             setattr(arguments, flag, Path(paths) if isinstance(paths, str) else [*map(Path, paths)])
     registered = load_config(folder / "config.yaml").DATASETS
-    training = options.training_set(arguments, registered.TRAIN)
-    shown = [*options.datasets(arguments, "val", registered.TEST), training][0]
+    training = datasets.training_set(arguments, registered.TRAIN)
+    shown = [*datasets.load(arguments, "val", registered.TEST), training][0]
     output = arguments.output or folder / "report.html"
     write_report(folder, training, shown, output)
     print(f"Wrote {output}")

@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 
-from ..config import load_config
 from ..distributed import launch
 from ..errors import InputError
+from ..recipes import load_config
 from ..training import evaluate_run, plan_run, train
-from . import options
+from . import datasets, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config-file", required=True, metavar="YAML", help="a file, or a shipped recipe's name")
     add("--resume", action="store_true", help="go on from OUTPUT_DIR's last checkpoint, if any")
     add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS, and do not train")
-    options.add_dataset(parser, "train")
-    options.add_dataset(parser, "val")
+    datasets.add_arguments(parser, "train")
+    datasets.add_arguments(parser, "val")
     add("--num-gpus", type=options.positive, default=1, help="processes on each machine, CPUs too")
     add("--num-machines", type=options.positive, default=1)
     add("--machine-rank", type=int, default=0)
@@ -28,12 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     cfg = load_config(arguments.config_file, arguments.opts)
-    training = None if arguments.eval_only else options.training_set(arguments, cfg.DATASETS.TRAIN)
-    validation = options.datasets(arguments, "val", cfg.DATASETS.TEST)
+    training = None if arguments.eval_only else datasets.training_set(arguments, cfg.DATASETS.TRAIN)
+    validation = datasets.load(arguments, "val", cfg.DATASETS.TEST)
     if arguments.eval_only and not validation:
         raise InputError("--eval-only needs --val-json and --val-images, or DATASETS.TEST.")
     planned = plan_run(cfg, training, validation, arguments.resume)
-    planned.data_files = options.data_files(arguments)
+    planned.data_files = datasets.data_files(arguments)
     launch(
         partial(evaluate_run if arguments.eval_only else train, planned),
         device=torch.device(planned.cfg.MODEL.DEVICE).type,

@@ -8,11 +8,12 @@ from tqdm import tqdm
 from ..errors import InputError, listing
 from ..stores import open_store, open_stores
 from ..stores.verification import verify
+from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", type=Path, metavar="STORE", help="features in any format")
-    parser.add_argument("--boxes", type=Path, nargs="+", required=True, metavar="SOURCE")
+    options.path_lists(parser)("--boxes", required=True, metavar="SOURCE")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -30,9 +30,8 @@ def dataset_features(
     hidden = None if comm.is_main_process() else True
     for outcome in tqdm(outcomes, purpose, len(keys), unit="image", disable=hidden):
         if isinstance(outcome, Failure):
-            raise InputError(
-                f"{dataset.name}, image {store.images[outcome.key].key}: {outcome.cause}"
-            )
+            image = store.images[outcome.key]
+            raise InputError(f"{dataset.name}, image {image.key}: {outcome.cause}")
         yield int(outcome.record.key), outcome.features
 
 

@@ -23,15 +23,11 @@ def collider_scores(ncc: NCC, features: Tensor, dictionary: Tensor) -> Tensor:
 
     The points of a scatter plot are the d coordinates of a feature and of an entry.
     """
-    pairs = torch.cartesian_prod(
-        *(torch.arange(len(one), device=one.device) for one in (features, dictionary))
-    )
-    causes = torch.cat(
-        [
-            ncc.causation(features[part[:, 0]], dictionary[part[:, 1]])
-            for part in pairs.split(_PLOTS[features.device.type])
-        ]
-    ).view(len(features), len(dictionary))
+    device = features.device
+    boxes, entries = (torch.arange(len(one), device=device) for one in (features, dictionary))
+    parts = torch.cartesian_prod(boxes, entries).split(_PLOTS[device.type])
+    causes = torch.cat([ncc.causation(features[at[:, 0]], dictionary[at[:, 1]]) for at in parts])
+    causes = causes.view(len(features), len(dictionary))
     return torch.cat([torch.minimum(rows[:, None], causes).amax(2) for rows in causes.split(32)])
 
 
@@ -42,10 +38,9 @@ def find_collider_pairs(
     ncc, own = ncc.to(extractor.device), {}
     for place, features in dataset_features(extractor, dataset, "colliders"):
         if len(features) > 1:
+            rows = torch.from_numpy(features).to(extractor.device)
             with computing_in(extractor.dtype, extractor.device):
-                scores = collider_scores(
-                    ncc, torch.from_numpy(features).to(extractor.device), dictionary
-                )
+                scores = collider_scores(ncc, rows, dictionary)
             own[place] = scores.fill_diagonal_(-1).cpu().numpy()
     scored = {place: scores for part in comm.all_gather(own) for place, scores in part.items()}
     if not scored:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import reading
-from ..files import atomic
+from ..files import write_bytes
 from .synthetic_pairs import ANTICAUSAL, CAUSAL, sample
 
 logger = logging.getLogger(__name__)
@@ -26,20 +26,11 @@ class NCC(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.embed = nn.Sequential(
-            nn.Linear(2, _UNITS),
-            nn.ReLU(inplace=True),
-            nn.Linear(_UNITS, _UNITS),
-            nn.ReLU(inplace=True),
-        )
+        relu = nn.ReLU(inplace=True)
+        self.embed = nn.Sequential(nn.Linear(2, _UNITS), relu, nn.Linear(_UNITS, _UNITS), relu)
         layers: list[nn.Module] = [nn.BatchNorm1d(_UNITS)]
         for _ in range(2):
-            layers += [
-                nn.Linear(_UNITS, _UNITS),
-                nn.BatchNorm1d(_UNITS),
-                nn.ReLU(),
-                nn.Dropout(0.25),
-            ]
+            layers += nn.Linear(_UNITS, _UNITS), nn.BatchNorm1d(_UNITS), relu, nn.Dropout(0.25)
         self.classify = nn.Sequential(*layers, nn.Linear(_UNITS, 3))
 
     def forward(self, points: Tensor) -> Tensor:
@@ -50,9 +41,8 @@ class NCC(nn.Module):
     def causation(self, x: Tensor, y: Tensor) -> Tensor:
         """NCC(x → y) for raw (B, P) samples, averaged over both ways of presenting them."""
         points = torch.stack([x, y], dim=2).float()
-        points = (points - points.mean(1, True)) / points.std(1, correction=0, keepdim=True).clamp(
-            min=1e-12
-        )
+        spread = points.std(1, correction=0, keepdim=True).clamp(min=1e-12)
+        points = (points - points.mean(1, keepdim=True)) / spread
         forwards, backwards = (self(one).float().softmax(1) for one in (points, points.flip(2)))
         return (forwards[:, CAUSAL] + backwards[:, ANTICAUSAL]) / 2
 
@@ -92,8 +82,7 @@ def cached_ncc(seed: int = 0) -> NCC:
     path = cache / f"ncc-{_RECIPE}-seed{seed}.safetensors"
     if not path.exists():
         logger.info(f"Training NCC on synthetic samples, once; it will be kept in {path}.")
-        with atomic(path) as scratch:
-            scratch.write_bytes(safetensors.torch.save(train_ncc(seed)[0].state_dict()))
+        write_bytes(path, safetensors.torch.save(train_ncc(seed)[0].state_dict()))
     network = NCC()
     with reading(path, "Remove it, and it will be trained again."):
         network.load_state_dict(safetensors.torch.load_file(path))

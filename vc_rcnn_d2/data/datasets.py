@@ -13,7 +13,8 @@ from detectron2.structures import BoxMode
 from ..errors import InputError, listing, reading
 from ..files import read_json
 from ..stores.coco import CocoStore
-from ..stores.record import Record, Store, as_boxes, key_of_id, key_of_name
+from ..stores.keys import key_of_id, key_of_name
+from ..stores.record import Record, Store, as_boxes
 from .images import Size, image_size
 from .matching import ImageFolders
 from .preparation import check_boxes
@@ -70,26 +71,22 @@ class DatasetStore(Store):
 
 def load_coco(annotations: Path, folders: Sequence[Path]) -> Dataset:
     store = CocoStore(annotations)
-    classes = store.classes()
-    numbers = {key: number for number, key in enumerate(classes)}
+    class_names = list(store.classes().values())
+    numbering = store.numbering(class_names)
     paths = ImageFolders(folders).match(store.names, annotations) if store.names else {}
     images, problems = [], []
     for key, name in store.names.items():
         try:
-            record, labels = store.read(key), store.labels(key)
+            record, labels = store.read(key), store.labels(key, numbering)
         except InputError as error:
             problems.append(str(error))
             continue
-        single = [row for row, label in enumerate(labels) if label is not None]
-        if unlisted := {label for label in labels if label is not None} - numbers.keys():
-            problems.append(f"image {key}: category {min(unlisted)} is not among the categories.")
-        elif key not in paths:
-            problems.append(f"image {key}: {name or 'its file'} is not in the image folder.")
+        if key in paths:
+            boxes, classes = as_boxes(record.boxes)[labels >= 0], labels[labels >= 0]
+            images.append(LabelledImage(key, paths[key], record.size, boxes, classes))
         else:
-            own = np.array([numbers[label] for label in labels if label is not None], np.int64)
-            boxes = as_boxes(record.boxes)[single]
-            images.append(LabelledImage(key, paths[key], record.size, boxes, own))
-    return _checked(Dataset(str(annotations), list(classes.values()), images), problems)
+            problems.append(f"image {key}: {name or 'its file'} is not in the image folder.")
+    return _checked(Dataset(str(annotations), class_names, images), problems)
 
 
 def load_registered(name: str) -> Dataset:

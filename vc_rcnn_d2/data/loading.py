@@ -1,8 +1,9 @@
 """Batches for Detectron2's model. A training batch depends on the seed and the step alone."""
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
 
@@ -12,14 +13,14 @@ from detectron2.config import CfgNode
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.structures import Boxes, Instances
 from detectron2.utils import comm
-from torch.utils import data
 
-from ..errors import InputError
 from .datasets import Dataset, LabelledImage
 from .images import load_image
 from .preparation import Preparation
+from .workers import Loader
 
 ModelInput = dict[str, Any]
+Batches = Loader[list[ModelInput]]
 
 
 class Draw(NamedTuple):
@@ -38,31 +39,23 @@ def model_input(image: LabelledImage, preparation: Preparation, flip: bool = Fal
         boxes = np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - 1, boxes[:, :2].clip(0.01))])
     pixels, boxes = preparation(decoded, boxes, image.size, flip)
     resized, classes = pixels.shape[:2], torch.from_numpy(image.classes)
+    corners = torch.from_numpy(boxes)
     width, height = image.size or decoded.size
     return {
         "image": torch.from_numpy(pixels.copy()).permute(2, 0, 1),
-        "proposals": Instances(resized, proposal_boxes=Boxes(torch.from_numpy(boxes))),
-        "instances": Instances(
-            resized, gt_boxes=Boxes(torch.from_numpy(boxes)), gt_classes=classes
-        ),
+        "proposals": Instances(resized, proposal_boxes=Boxes(corners)),
+        "instances": Instances(resized, gt_boxes=Boxes(corners), gt_classes=classes),
         "file_name": image.path,
         "width": width,
         "height": height,
     }
 
 
-class _Batches(data.Dataset):
-    def __init__(self, images: Sequence[LabelledImage]) -> None:
-        self.images = images
-
-    def __getitem__(self, draws: list[Draw]) -> list[ModelInput] | InputError:
-        try:
-            return [
-                model_input(self.images[place], preparation, flip) | {"image_id": place}
-                for place, preparation, flip in draws
-            ]
-        except InputError as error:
-            return error  # Raised in a worker, it would arrive wrapped in a traceback.
+def _load_batch(images: Sequence[LabelledImage], draws: list[Draw]) -> list[ModelInput]:
+    return [
+        model_input(images[place], preparation, flip) | {"image_id": place}
+        for place, preparation, flip in draws
+    ]
 
 
 def _ignore_termination(_: int) -> None:
@@ -70,47 +63,28 @@ def _ignore_termination(_: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-class Loader:
-    """Prepares the given batches in order, ahead of need where there are workers."""
-
-    def __init__(self, dataset: Dataset, batches: Any, cfg: CfgNode) -> None:
-        self._loader = data.DataLoader(
-            _Batches(dataset.images),
-            batch_size=None,
-            sampler=batches,
-            num_workers=cfg.DATALOADER.NUM_WORKERS,
-            collate_fn=_unchanged,
-            pin_memory=cfg.MODEL.DEVICE != "cpu",
-            worker_init_fn=_ignore_termination,
-            generator=torch.Generator(),  # It would otherwise draw from the model's random state.
-        )
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __iter__(self) -> Iterator[list[ModelInput]]:
-        for batch in self._loader:
-            if isinstance(batch, InputError):
-                raise batch
-            yield batch
+def _loader(dataset: Dataset, batches: Iterable[list[Draw]], cfg: CfgNode) -> Batches:
+    return Loader(
+        partial(_load_batch, dataset.images),
+        batches,
+        num_workers=cfg.DATALOADER.NUM_WORKERS,
+        pin_memory=cfg.MODEL.DEVICE != "cpu",
+        worker_init_fn=_ignore_termination,
+    )
 
 
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-def evaluation_loader(dataset: Dataset, cfg: CfgNode) -> Loader:
+def evaluation_loader(dataset: Dataset, cfg: CfgNode) -> Batches:
     """This process's share of the images, singly: padding to a batch would change features."""
     preparation = Preparation.from_config(cfg)
     share = range(comm.get_rank(), len(dataset.images), comm.get_world_size())
-    return Loader(dataset, [[Draw(index, preparation)] for index in share], cfg)
+    return _loader(dataset, [[Draw(index, preparation)] for index in share], cfg)
 
 
-def training_loader(dataset: Dataset, cfg: CfgNode, first_step: int = 0) -> Loader:
+def training_loader(dataset: Dataset, cfg: CfgNode, first_step: int = 0) -> Batches:
     """This process's share of each global batch, from `first_step` on."""
     batches = islice(enumerate(_global_batches(dataset, cfg)), first_step, None)
     share = slice(comm.get_rank(), None, comm.get_world_size())
-    return Loader(dataset, (_augment(*numbered, cfg)[share] for numbered in batches), cfg)
+    return _loader(dataset, (_augment(*numbered, cfg)[share] for numbered in batches), cfg)
 
 
 def _global_batches(dataset: Dataset, cfg: CfgNode) -> Iterator[list[int]]:

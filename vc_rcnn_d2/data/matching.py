@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError, listing
 from ..stores.directory import walk
-from ..stores.record import IMAGE_SUFFIXES, without_image_suffix
+from ..stores.keys import IMAGE_SUFFIXES, trailing_number, without_image_suffix
 
 _Parts = tuple[str, ...]
 
@@ -25,7 +25,7 @@ class ImageFolders:
                 self._by_stem[stem] = (*self._by_stem.get(stem, ()), (folder, name))
         for stem in self._by_stem:
             # A stem that is just its number needs no entry.
-            if (number := _number(stem)) is not None and stem != str(number):
+            if (number := trailing_number(stem)) is not None and stem != str(number):
                 self._stems_by_number[number] = (*self._stems_by_number.get(number, ()), stem)
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
@@ -39,8 +39,8 @@ class ImageFolders:
         renamed = not any(found.values())
         for key, name in names.items():
             # Where other names match, an id such as 3 must not pick up some IMG_3.jpg.
-            names_its_id = name is None or _number(_parts(name)[-1]) == _number(key) is not None
-            if key not in found or (found[key] == [] and (renamed or names_its_id)):
+            by_id_too = renamed or name is None or _spells_id(name, key)
+            if key not in found or (found[key] == [] and by_id_too):
                 found[key] = self._by_id(key)
 
         ambiguous = [
@@ -101,13 +101,13 @@ def _parts(name: str) -> _Parts:
     return tuple(part for part in parts if part not in ("", ".", "..")) or ("",)
 
 
+def _spells_id(name: str, key: str) -> bool:
+    number = trailing_number(key)
+    return number is not None and number == trailing_number(_parts(name)[-1])
+
+
 def _shared_end(one: _Parts, other: _Parts) -> int:
     return len(os.path.commonprefix([one[::-1], other[::-1]]))
-
-
-def _number(stem: str) -> int | None:
-    digits = stem.rpartition("_")[2]
-    return int(digits) if digits.isascii() and digits.isdigit() else None
 
 
 def _distinct(paths: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.data.transforms import ResizeShortestEdge
 from PIL import Image
 
 from ..errors import InputError
@@ -72,12 +73,8 @@ class Preparation:
             new_short = round(self.longest_side * short / long) if too_long else self.short_side
             new_long = int(new_short * long / short)
         else:
-            exact_long = self.short_side / short * long
-            shrink = min(1, self.longest_side / exact_long)
-            new_short, new_long = (
-                int(self.short_side * shrink + 0.5),
-                int(exact_long * shrink + 0.5),
-            )
+            limits = self.short_side, self.longest_side
+            new_short, new_long = ResizeShortestEdge.get_output_shape(short, long, *limits)
         new_short, new_long = max(new_short, 1), max(new_long, 1)
         return (new_short, new_long) if size[0] < size[1] else (new_long, new_short)
 

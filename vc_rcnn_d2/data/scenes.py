@@ -31,7 +31,7 @@ _LOOKS = {
 CLASSES = list(_LOOKS)
 
 
-def chance(name: str, present: Mapping[str, bool]) -> float:
+def _chance(name: str, present: Mapping[str, bool]) -> float:
     """P(name | its parents), which come before it in CLASSES."""
     if name in ("lighthouse", "tree"):
         return 0.5
@@ -44,7 +44,7 @@ def chance(name: str, present: Mapping[str, bool]) -> float:
 def sample_objects(random: np.random.Generator) -> list[str]:
     present: dict[str, bool] = {}
     for name in CLASSES:
-        present[name] = random.random() < chance(name, present)
+        present[name] = random.random() < _chance(name, present)
     return [name for name in CLASSES if present[name]]
 
 
@@ -58,9 +58,8 @@ def write_scenes(folder: Path, count: int, seed: int) -> Path:
         names = sample_objects(random)
         picture, boxes = _draw(names, random)
         picture.save(folder / "images" / f"{number}.png")
-        images.append(
-            {"id": number, "file_name": f"{number}.png", "width": SIZE[0], "height": SIZE[1]}
-        )
+        size = {"width": picture.width, "height": picture.height}
+        images.append({"id": number, "file_name": f"{number}.png", **size})
         for name, box in zip(names, boxes, strict=True):
             labels = {"image_id": number, "category_id": CLASSES.index(name) + 1}
             annotations.append({"id": len(annotations) + 1, **labels, "bbox": box})

@@ -66,9 +66,8 @@ class MCAN(nn.Module):
         self.guided_attention = nn.ModuleList(
             nn.TransformerDecoderLayer(*unit, batch_first=True) for _ in layers
         )
-        self.reduce_words, self.reduce_regions = (
-            _Reduction(width, preset.dropout) for _ in range(2)
-        )
+        self.reduce_words = _Reduction(width, preset.dropout)
+        self.reduce_regions = _Reduction(width, preset.dropout)
         self.answer = nn.Sequential(nn.LayerNorm(2 * width), nn.Linear(2 * width, answers))
 
     def forward(

@@ -1,4 +1,4 @@
-"""The two kinds of attention that the four models are built from."""
+"""Attention over the regions, and what else the four models share."""
 
 import math
 
@@ -24,9 +24,8 @@ class AdditiveAttention(nn.Module):
 
     def forward(self, query: Tensor, keys: Tensor, real: Tensor) -> Tensor:
         """(B, H) and (B, R, A) to weights (B, R)."""
-        return masked_softmax(
-            self.score(torch.tanh(keys + self.query(query)[:, None]))[..., 0], real
-        )
+        scores = self.score(torch.tanh(keys + self.query(query)[:, None]))
+        return masked_softmax(scores[..., 0], real)
 
 
 class AttentionOnAttention(nn.Module):

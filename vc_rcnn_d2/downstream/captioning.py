@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import reading
 from ..files import read_json
-from ..stores.record import key_of_id
+from ..stores.keys import key_of_id
 from .caption_scores import Captions, CiderReward, has_java, score_captions
 from .captioners import AoANet, Captioner, UpDownCaptioner
 from .decoding import MAX_WORDS, beam_search, decode
@@ -46,6 +46,10 @@ def read_captions(paths: Sequence[Path], splits: Sequence[str]) -> dict[str, lis
     return dict(captions)
 
 
+def _json_id(key: str) -> int | str:
+    return int(key) if key.isdecimal() and str(int(key)) == key else key
+
+
 class Captioning(Task):
     main_score = "CIDEr-D"
 
@@ -54,9 +58,7 @@ class Captioning(Task):
         texts = (text for own in training.values() for text in own)
         self.vocabulary = Vocabulary(texts, preset.least_count)
         if not has_java():
-            self.note = (
-                "Java is absent, so there is no METEOR and the tokeniser is not the toolkit's."
-            )
+            self.note = "Without Java there is no METEOR, and the tokeniser is not the toolkit's."
 
     @cached_property
     def reward(self) -> CiderReward:
@@ -77,9 +79,8 @@ class Captioning(Task):
 
     def cross_entropy(self, model: Captioner, regions: Regions) -> Tensor:
         groups, device = [self.training[key] for key in regions.keys], regions.real.device
-        words = self.vocabulary.encode([text for own in groups for text in own], MAX_WORDS).to(
-            device
-        )
+        captions = [text for own in groups for text in own]
+        words = self.vocabulary.encode(captions, MAX_WORDS).to(device)
         previous, wanted = F.pad(words, (1, 0), value=END), F.pad(words, (0, 1), value=END)
         outputs, _ = model(regions.features, regions.real, owners_of(groups, device), previous)
         counted = F.pad(words != END, (1, 0), value=True)  # The words, and one END.
@@ -98,13 +99,8 @@ class Captioning(Task):
 
     def predict(self, model: Captioner, regions: Regions) -> list[dict[str, Any]]:
         words, _ = beam_search(model, regions.features, regions.real, self.preset.beam)
-        return [
-            {
-                "image_id": int(key) if key.isdecimal() and str(int(key)) == key else key,
-                "caption": text,
-            }
-            for key, text in zip(regions.keys, self.vocabulary.decode(words), strict=True)
-        ]
+        said = zip(regions.keys, self.vocabulary.decode(words), strict=True)
+        return [{"image_id": _json_id(key), "caption": text} for key, text in said]
 
     def score(self, results: list[dict[str, Any]]) -> dict[str, float]:
         said = {str(result["image_id"]): [result["caption"]] for result in results}
@@ -112,8 +108,7 @@ class Captioning(Task):
 
     def attention(self, model: Captioner, regions: Regions) -> Attention:
         words, _ = beam_search(model, regions.features, regions.real, self.preset.beam)
-        _, weights = model(
-            regions.features, regions.real, words.new_zeros(1), F.pad(words, (1, 0), value=END)
-        )
+        previous = F.pad(words, (1, 0), value=END)
+        _, weights = model(regions.features, regions.real, words.new_zeros(1), previous)
         (caption,) = self.vocabulary.decode(words)
         return Attention(caption, list(zip(caption.split(), weights[0], strict=False)))

@@ -13,9 +13,8 @@ MAX_WORDS = 16
 
 def _log_chances(model: Captioner, output: Tensor) -> Tensor:
     logits = model.next_word(output).float()
-    return logits.index_fill(
-        1, logits.new_tensor([UNKNOWN], dtype=torch.long), -math.inf
-    ).log_softmax(1)
+    unknown = logits.new_tensor([UNKNOWN], dtype=torch.long)
+    return logits.index_fill(1, unknown, -math.inf).log_softmax(1)
 
 
 def _draw(log_chances: Tensor) -> Tensor:
@@ -50,9 +49,8 @@ def beam_search(
 ) -> tuple[Tensor, Tensor]:
     """The most probable caption found for each image, (B, T), and its log-probability."""
     images = torch.arange(len(regions), device=regions.device)
-    image, state = (
-        select(one, images.repeat_interleave(beam)) for one in model.encode(regions, real)
-    )
+    owners = images.repeat_interleave(beam)
+    image, state = (select(tensors, owners) for tensors in model.encode(regions, real))
     captions = torch.full((len(regions) * beam, 1), END, device=regions.device)
     totals = regions.new_full((len(regions), beam), -math.inf)
     totals[:, 0] = 0  # The beams start alike, so only one may branch.

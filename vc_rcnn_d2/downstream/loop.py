@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.utils import data
 from tqdm import tqdm
 
+from ..data.workers import Loader, default_workers
 from ..errors import InputError, reading
-from ..extraction.pipeline import default_workers
-from ..files import atomic
 from ..runtime import default_device, has_native_bfloat16
+from ..weights.checkpoint import save_tensors
 from .regions import RegionReader, Regions
 from .task import Task
 
@@ -24,17 +23,9 @@ _MAX_GRADIENT_NORM = 5.0
 
 def batches(reader: RegionReader, keys: Sequence[str], size: int) -> Iterator[Regions]:
     device = torch.device(default_device())
-    loader = data.DataLoader(
-        reader,
-        batch_size=None,
-        sampler=[list(part) for part in batched(keys, size)],
-        num_workers=min(default_workers(device), 4, len(keys) // 5000),
-        generator=torch.Generator(),
-    )
-    for batch in loader:
-        if isinstance(batch, InputError):
-            raise batch
-        yield Regions(list(batch.keys), batch.features.to(device), batch.real.to(device))
+    workers = min(default_workers(device), 4, len(keys) // 5000)
+    for own_keys, features, real in Loader(reader, batched(keys, size), num_workers=workers):
+        yield Regions(own_keys, features.to(device), real.to(device))
 
 
 def fit(task: Task, name: str, reader: RegionReader, seed: int, checkpoint: Path) -> nn.Module:
@@ -73,13 +64,8 @@ def fit(task: Task, name: str, reader: RegionReader, seed: int, checkpoint: Path
                     f"Training diverged in {checkpoint.parent}. Lower the rate with --set."
                 )
             optimizer.step()
-        state = {
-            "epochs": number + 1,
-            "model": model.state_dict(),
-            "optimizer": optimizer.state_dict(),
-        }
-        with atomic(checkpoint) as scratch:
-            torch.save(state, scratch)
+        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        save_tensors(checkpoint, {"epochs": number + 1, **state})
     return model.eval()
 
 

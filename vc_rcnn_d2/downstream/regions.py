@@ -1,29 +1,16 @@
-"""A feature setting: stores side by side, read image by image."""
+"""A feature setting's regions, read batch by batch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils import data
 
 from ..errors import InputError, listing
 from ..stores import Joined, Store
-
-
-@dataclass(frozen=True)
-class Setting:
-    """`shuffled` adds columns that belong to other images. With neither, a model sees no image."""
-
-    stores: Sequence[Store] = ()
-    shuffled: Store | None = None
-
-    @property
-    def all_stores(self) -> list[Store]:
-        return [*self.stores, *filter(None, [self.shuffled])]
+from .settings import Setting
 
 
 class Regions(NamedTuple):
@@ -32,40 +19,36 @@ class Regions(NamedTuple):
     real: Tensor  # (images, R); false for padding
 
 
-class RegionReader(data.Dataset):
+class RegionReader:
     """Reads batches of `keys`. An image with no boxes has one region of zeros."""
 
-    def __init__(self, setting: Setting, keys: Sequence[str], seed: int = 0) -> None:
-        for store in setting.all_stores:
+    def __init__(
+        self, setting: Setting, stores: Mapping[str, Store], keys: Sequence[str], seed: int = 0
+    ) -> None:
+        for store in (stores[name] for name in setting.needs):
             if missing := [key for key in keys if key not in store.names]:
                 raise InputError(
                     f"{store} lacks {len(missing)} image(s). Extract:{listing(missing, 5)}"
                 )
-        self._own = Joined(setting.stores[0], setting.stores) if setting.stores else None
-        self._shuffled = setting.shuffled and Joined(setting.shuffled, [setting.shuffled])
+        self._own = _side_by_side([stores[name] for name in setting.stores])
+        self._shuffled = _side_by_side([stores[setting.shuffled]] if setting.shuffled else [])
         order = np.random.default_rng(seed).permutation(keys).tolist()
         self._stranger = dict(zip(order, order[1:] + order[:1], strict=True))
-        self._widths = [
-            _width(store, keys) if store else 0 for store in (self._own, self._shuffled)
-        ]
-        self.width = max(sum(self._widths), 1)
+        self._shuffled_width = _width(self._shuffled, keys)
+        self.width = max(_width(self._own, keys) + self._shuffled_width, 1)
 
-    def __getitem__(self, keys: list[str]) -> Regions | InputError:
-        try:
-            rows = [torch.from_numpy(self._rows(key)) for key in keys]
-        except InputError as error:
-            return error  # Raised in a worker, it would arrive wrapped in a traceback.
-        real = pad_sequence(
-            [torch.ones(len(one), dtype=torch.bool) for one in rows], batch_first=True
-        )
-        return Regions(keys, pad_sequence(rows, batch_first=True), real)
+    def __call__(self, keys: Sequence[str]) -> Regions:
+        rows = [torch.from_numpy(self._rows(key)) for key in keys]
+        real = [torch.ones(len(one), dtype=torch.bool) for one in rows]
+        return Regions(list(keys), *(pad_sequence(one, batch_first=True) for one in (rows, real)))
 
     def _rows(self, key: str) -> np.ndarray:
         parts = [np.asarray(self._own.read(key).features)] if self._own else []
         if self._shuffled:
             theirs = np.asarray(self._shuffled.read(self._stranger[key]).features)
             # Repeated or cut to this image's row count, where it has one.
-            parts.append(np.resize(theirs, (len(parts[0] if parts else theirs), self._widths[1])))
+            count = len(parts[0] if parts else theirs)
+            parts.append(np.resize(theirs, (count, self._shuffled_width)))
         if not parts or not len(parts[0]):
             return np.zeros((1, self.width), np.float32)
         rows = np.hstack(parts)
@@ -76,6 +59,12 @@ class RegionReader(data.Dataset):
         return rows
 
 
-def _width(store: Store, keys: Sequence[str]) -> int:
+def _side_by_side(stores: Sequence[Store]) -> Store | None:
+    return Joined(stores[0], stores) if stores else None
+
+
+def _width(store: Store | None, keys: Sequence[str]) -> int:
+    if store is None:
+        return 0
     features = (np.asarray(store.read(key).features) for key in keys)
     return next((rows.shape[1] for rows in features if len(rows)), 0)

@@ -20,15 +20,11 @@ class Vocabulary:
     def __init__(self, texts: Iterable[str], least_count: int) -> None:
         counts = Counter(word for text in texts for word in [*tokenise(text), "<end>"])
         ends = counts.pop("<end>")
-        self.words = [
-            "<end>",
-            "<unknown>",
-            *sorted(w for w, n in counts.items() if n >= least_count),
-        ]
-        kept = [counts[word] for word in self.words[2:]]
-        self.frequencies = torch.tensor([ends, counts.total() - sum(kept) + 1, *kept]) / (
-            counts.total() + ends + 1
-        )
+        common = sorted(word for word, count in counts.items() if count >= least_count)
+        self.words = ["<end>", "<unknown>", *common]
+        kept = [counts[word] for word in common]
+        occurrences = torch.tensor([ends, counts.total() - sum(kept) + 1, *kept])
+        self.frequencies = occurrences / occurrences.sum()
         self._numbers = {word: number for number, word in enumerate(self.words)}
 
     def __len__(self) -> int:

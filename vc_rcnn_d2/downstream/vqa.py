@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError, reading
 from ..files import read_json
-from ..stores.record import key_of_id
+from ..stores.keys import key_of_id
 from .answerers import MCAN, UpDownAnswerer
 from .presets import Preset
 from .regions import Regions
@@ -35,28 +35,18 @@ Questions = Mapping[str, Sequence[Question]]
 
 def read_questions(paths: Sequence[Path]) -> dict[str, list[Question]]:
     """VQA v2 question files and their annotation files, in any order."""
-    asked, answered = {}, {}
+    asked: dict[str, tuple[str, Question]] = {}
+    answered: dict[str, dict[str, Any]] = {}
     for path in paths:
         with reading(path, "Give VQA question files and their annotation files."):
             content = read_json(path)
-            for one in (
-                content["questions"]
-                if "annotations" not in content
-                else content.get("questions", ())
-            ):
-                asked[key_of_id(one["question_id"])] = (
-                    one["image_id"],
-                    one["question_id"],
-                    one["question"],
-                )
+            if "questions" not in content and "annotations" not in content:
+                raise ValueError("it has neither questions nor annotations")
+            for one in content.get("questions", ()):
+                question = Question(one["question_id"], one["question"].strip())
+                asked[key_of_id(question.id)] = key_of_id(one["image_id"]), question
             for one in content.get("annotations", ()):
-                given = [each["answer"] for each in one.get("answers", ())] or [
-                    one["multiple_choice_answer"]
-                ]
-                answered[key_of_id(one["question_id"])] = (
-                    list(map(str, given)),
-                    one.get("answer_type"),
-                )
+                answered[key_of_id(one["question_id"])] = _answers(one)
     if not asked or (answered and asked.keys() != answered.keys()):
         odd = min(asked.keys() ^ answered.keys(), default="any")
         raise InputError(
@@ -64,9 +54,17 @@ def read_questions(paths: Sequence[Path]) -> dict[str, list[Question]]:
             "each question file with its own annotation file."
         )
     by_image = defaultdict(list)
-    for key, (image_id, *question) in asked.items():
-        by_image[key_of_id(image_id)].append(Question(*question, *answered.get(key, ())))
+    for key, (image, question) in asked.items():
+        by_image[image].append(question._replace(**answered.get(key, {})))
     return dict(by_image)
+
+
+def _answers(annotation: dict[str, Any]) -> dict[str, Any]:
+    given = [str(one["answer"]) for one in annotation.get("answers", ())]
+    return {
+        "answers": given or [str(annotation["multiple_choice_answer"])],
+        "answer_type": annotation.get("answer_type"),
+    }
 
 
 class Answering(Task):
@@ -91,9 +89,7 @@ class Answering(Task):
         single = all(len(question.answers) == 1 for own in test.values() for question in own)
         self.main_score = "single-answer accuracy" if single else "accuracy"
         if single:
-            self.note = (
-                "Each question has one answer, not ten, so this is not the official accuracy."
-            )
+            self.note = "With one answer a question, not ten, this is not the official accuracy."
 
     def build_model(self, name: str, feature_width: int) -> nn.Module:
         kind = MCAN if name == "mcan" else UpDownAnswerer
@@ -111,9 +107,8 @@ class Answering(Task):
         groups, device = [source[key] for key in regions.keys], regions.real.device
         questions = [question for own in groups for question in own]
         words = self.vocabulary.encode([question.text for question in questions], _MAX_WORDS)
-        return questions, *model(
-            regions.features, regions.real, owners_of(groups, device), words.to(device)
-        )
+        owners = owners_of(groups, device)
+        return questions, *model(regions.features, regions.real, owners, words.to(device))
 
     def loss(self, model: nn.Module, regions: Regions) -> Tensor:
         questions, logits, _ = self._ask(model, regions, self.training)

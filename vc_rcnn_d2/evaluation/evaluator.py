@@ -85,9 +85,8 @@ class VCEvaluator(DatasetEvaluator):
     ) -> dict[str, float]:
         def log_loss(from_x: Tensor, from_y: Tensor) -> float:
             total = 0.0
-            for image in zip(
-                *(rows.split(counts) for rows in (from_x, from_y, classes)), strict=True
-            ):
+            by_image = (rows.split(counts) for rows in (from_x, from_y, classes))
+            for image in zip(*by_image, strict=True):
                 if (n := len(image[0])) > 1:
                     pairs = pair_log_loss(*(rows[None] for rows in image))[0]
                     total += float(pairs.fill_diagonal_(0).sum()) / (n - 1)

@@ -40,18 +40,9 @@ def inspect(extractor: FeatureExtractor, images: list[LabelledImage]) -> list[In
     for image, x in zip(images, features, strict=True):
         context = None
         if predictor:
-            context = torch.stack(
-                [(row + from_y).softmax(1).mean(0) for row in predictor(x).from_x]
-            ).cpu()
+            rows = [(from_x + from_y).softmax(1).mean(0) for from_x in predictor(x).from_x]
+            context = torch.stack(rows).cpu()
         attention = heads.intervention.attention(x).cpu() if heads.intervention else None
-        inspections.append(
-            Inspection(image, heads.self_predictor(x).softmax(1).cpu(), context, attention)
-        )
+        own_class = heads.self_predictor(x).softmax(1).cpu()
+        inspections.append(Inspection(image, own_class, context, attention))
     return inspections
-
-
-def context_by_class(inspections: list[Inspection]) -> Tensor:
-    """(N, N): the mean prediction of a neighbour's class, by the true class of x."""
-    context = torch.cat([one.context for one in inspections if one.context is not None])
-    classes = torch.cat([torch.from_numpy(one.image.classes) for one in inspections])
-    return torch.stack([context[classes == number].mean(0) for number in range(context.shape[1])])

@@ -4,9 +4,8 @@ A probe is ridge regression on standardised features, which needs one pass over 
 solution. Shapes: R boxes, M images, N classes, D the feature width, B resamples.
 """
 
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import batched
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..stores import Joined, Store
 from ..stores.coco import CocoStore
+from ..stores.keys import scattered
 
 BASELINE = "true class alone"
 _PENALTIES = [10 ** (power / 2) for power in range(-8, 5)]
@@ -33,22 +33,20 @@ class Labels:
 
     @classmethod
     def of(cls, boxes: CocoStore, class_names: Sequence[str]) -> "Labels":
-        numbers = boxes.class_numbers(class_names)
+        numbers = boxes.all_labels(class_names)
         by_image = {key: row for key, row in numbers.items() if (row >= 0).any()}
         return cls(boxes, len(class_names), by_image)
 
     def split(self, share: float, salt: str) -> tuple["Labels", "Labels"]:
         """The rest, and about `share` of the images, chosen by id."""
-        order = sorted(self.by_image, key=lambda key: zlib.crc32(ascii(key + salt).encode()))
+        order = scattered(self.by_image, salt)
         if len(order) < 2:
             raise InputError(f"{self.boxes.path} has too few images with boxes to fit probes.")
         cut = max(1, round(share * len(order)))
-        rest, part = (
-            {key: self.by_image[key] for key in keys} for keys in (order[cut:], order[:cut])
-        )
-        return Labels(self.boxes, self.class_count, rest), Labels(
-            self.boxes, self.class_count, part
-        )
+        return self._only(order[cut:]), self._only(order[:cut])
+
+    def _only(self, keys: Sequence[str]) -> "Labels":
+        return replace(self, by_image={key: self.by_image[key] for key in keys})
 
     def rows(self, store: Store | None) -> Iterator[tuple[Tensor, Tensor]]:
         """Features (R, D) and `targets`, by chunks. With no store, the own class is the feature."""
@@ -59,9 +57,8 @@ class Labels:
                 yield targets[:, : self.class_count], targets
                 continue
             rows = [np.asarray(joined.read(key).features)[self.by_image[key] >= 0] for key in keys]
-            if len({one.shape[1] for one in rows}) > 1 or not all(
-                np.isfinite(one).all() for one in rows
-            ):
+            widths = {one.shape[1] for one in rows}
+            if len(widths) > 1 or not all(np.isfinite(one).all() for one in rows):
                 raise InputError(
                     f"{store} has uneven or non-finite features. Run `vc-rcnn verify`."
                 )

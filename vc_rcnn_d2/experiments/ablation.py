@@ -3,26 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
-from ..config import override
 from ..data.datasets import Dataset
 from ..errors import InputError
 from ..evaluation.intervals import seed_table
 from ..evaluation.probes import BASELINE, Labels, compare
 from ..extraction.job import Extraction
-from ..files import read_json, write_json
+from ..files import pin_settings, read_json, write_json
 from ..stores import open_store
 from ..stores.coco import CocoStore
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
 
-VARIANTS: dict[str, tuple[str, dict[str, object]]] = {
-    "det": ("+Det", {"MODEL.VC.CONTEXT": "none"}),
-    "cor": ("+Cor", {"MODEL.VC.CONTEXT": "correlation"}),
-    "vc": ("VC", {"MODEL.VC.CONTEXT": "intervention"}),
-    "ncc": ("VC with NCC", {"MODEL.VC.CONTEXT": "intervention", "MODEL.VC.NCC.ENABLED": True}),
+
+class Variant(NamedTuple):
+    title: str
+    context: str
+    ncc: bool = False
+
+
+VARIANTS = {
+    "det": Variant("+Det", "none"),
+    "cor": Variant("+Cor", "correlation"),
+    "vc": Variant("VC", "intervention"),
+    "ncc": Variant("VC with NCC", "intervention", ncc=True),
 }
 _COLUMNS = ("self top-1", "context log-loss", "probe top-1", "probe context mAP")
 
@@ -40,7 +47,7 @@ class Ablation:
         self._check_settings()
         # Seed by seed, so that an interrupted ablation has whole comparisons.
         scores = {(one, seed): self._scores(one, seed) for seed in seeds for one in variants}
-        runs = {VARIANTS[one][0]: [scores[one, seed] for seed in seeds] for one in variants}
+        runs = {VARIANTS[one].title: [scores[one, seed] for seed in seeds] for one in variants}
         baseline = scores[variants[0], seeds[0]][BASELINE]
         return (
             f"{seed_table(runs, _COLUMNS, _COLUMNS[-1], '+Det')}\n\n"
@@ -52,34 +59,25 @@ class Ablation:
         cfg = self.cfg.clone()
         cfg.DATALOADER.NUM_WORKERS = 0  # It does not change results.
         boxes = [one.class_counts().tolist() for one in (self.training, self.validation)]
-        settings, path = {"config": cfg.dump(), "boxes": boxes}, self.output / "ablation.json"
-        if not path.exists():
-            write_json(path, settings)
-        elif read_json(path) != settings:
-            raise InputError(
-                f"{self.output} was begun with other settings or data. Give another --output."
-            )
+        pin_settings(self.output / "ablation.json", {"config": cfg.dump(), "boxes": boxes})
 
     def _scores(self, variant: str, seed: int) -> dict[str, float]:
         folder = self.output / f"{variant}-seed{seed}"
         if (folder / "scores.json").exists():
             return read_json(folder / "scores.json")
         cfg = self.cfg.clone()
-        override(cfg, {"MODEL.VC.NCC.ENABLED": False} | VARIANTS[variant][1])
+        title, cfg.MODEL.VC.CONTEXT, cfg.MODEL.VC.NCC.ENABLED = VARIANTS[variant]
         cfg.SEED, cfg.OUTPUT_DIR, cfg.SOLVER.CHECKPOINTS_KEPT = seed, str(folder), 1
-        print(f"{VARIANTS[variant][0]}, seed {seed}")
+        print(f"{title}, seed {seed}")
         train(plan_run(cfg, self.training, [self.validation], resume=True), brief=True)
-        extraction = Extraction(
-            str(folder / FINAL), self.images, folder / "features", self.annotations
-        )
+        features = folder / "features"
+        extraction = Extraction(str(folder / FINAL), self.images, features, self.annotations)
         if failures := extraction.run().failures:
             raise InputError(f"Extraction into {folder} failed: {next(iter(failures.values()))}")
 
-        labels = (
-            Labels.of(CocoStore(path), self.training.class_names) for path in self.annotations
-        )
-        training, test = labels
-        probed = compare({variant: open_store(extraction.output)}, training, test, resamples=0)
+        names = self.training.class_names
+        training, test = (Labels.of(CocoStore(path), names) for path in self.annotations)
+        probed = compare({variant: open_store(features)}, training, test, resamples=0)
         results = read_json(folder / "results.json")
         scores = {
             "self top-1": results["self"]["top1"],

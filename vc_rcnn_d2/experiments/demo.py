@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..config import RECIPES, load_config
 from ..confounders.counting import intervene
 from ..data import scenes
 from ..data.datasets import Dataset, load_coco
 from ..errors import InputError
 from ..extraction.job import Extraction
 from ..files import read_json
+from ..recipes import RECIPES, load_config
 from ..report.page import write_report
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
@@ -48,22 +48,17 @@ def run_demo(folder: Path, training_scenes: int, options: Sequence[str] = ()) ->
     train_on_scenes([training, validation], run, options)
     print("3/4 Extracting the validation boxes' features.")
     val = folder / "val"
-    done = (
-        Extraction(str(run / FINAL), [val / "images"], features, [val / "instances.json"])
-        .run()
-        .done
-    )
+    extraction = Extraction(str(run / FINAL), [val / "images"], features, [val / "instances.json"])
+    done = extraction.run().done
     print("4/4 Writing the report.")
     write_report(run, training, validation, page)
 
     results = read_json(run / "results.json")
-    effects = intervene(
-        (one.classes for one in training.images), training.class_names, ["lighthouse"]
-    )
+    labels = (image.classes for image in training.images)
+    effects = intervene(labels, training.class_names, ["lighthouse"])
     gull, anchor = effects.pair("boat", "gull"), effects.pair("boat", "anchor")
-    shares = dict(
-        zip(training.class_names, effects.together.diagonal() / len(training.images), strict=True)
-    )
+    frequencies = effects.together.diagonal() / len(training.images)
+    shares = dict(zip(training.class_names, frequencies, strict=True))
     example = features / f"{max(validation.images, key=lambda image: len(image.boxes)).key}.npy"
     context = results.get("context", {"log_loss": np.nan, "prior_log_loss": np.nan})
     return f"""

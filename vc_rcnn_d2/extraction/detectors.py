@@ -1,6 +1,5 @@
 """Finding boxes for users who have none."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +12,13 @@ from detectron2.modeling import build_model
 from PIL import Image
 from torch import Tensor, nn
 
-from ..config import load_config
 from ..data.matching import ImageFolders
 from ..data.preparation import Preparation
 from ..errors import InputError, reading
-from ..stores.directory import keys_of_names
-from ..stores.format import file_stem
+from ..recipes import load_config
+from ..stores.keys import file_stem, keys_of_names
 from ..stores.record import Record, Store
-from ..weights import load_into, read_weights
+from ..weights import checkpoint, load_into, read_weights
 
 _SAME_REGION_IOU = 0.7
 
@@ -82,9 +80,8 @@ class HuggingFaceDetector:
                 "A Hugging Face detector needs `pip install transformers timm`. For a Detectron2 "
                 "detector, add --detector-config."
             ) from error
-        with reading(
-            name, "Give a Hugging Face detector, or add --detector-config for Detectron2."
-        ):
+        remedy = "Give a Hugging Face detector, or add --detector-config for Detectron2."
+        with reading(name, remedy):
             self.processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
             model, loading = AutoModelForObjectDetection.from_pretrained(
                 name, trust_remote_code=False, use_safetensors=True, output_loading_info=True
@@ -102,10 +99,8 @@ class HuggingFaceDetector:
 
 
 def fingerprint(detector: Detector) -> str:
-    digest = hashlib.sha256(repr(getattr(detector, "preparation", "")).encode())
-    for _, tensor in sorted(detector.model.state_dict().items()):
-        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    settings = repr(getattr(detector, "preparation", ""))
+    return checkpoint.fingerprint(settings, detector.model.state_dict())
 
 
 class ImageList(Store):
@@ -117,9 +112,8 @@ class ImageList(Store):
         if not found:
             raise InputError(f"{self.path} holds no images. Give the folder of the images.")
         self.paths = {}
-        for key, (folder, name) in zip(
-            keys_of_names([name for _, name in found]), found, strict=True
-        ):
+        keys = keys_of_names([name for _, name in found])
+        for key, (folder, name) in zip(keys, found, strict=True):
             self._add(key, name)
             self.paths[key] = f"{folder}/{name}"
 

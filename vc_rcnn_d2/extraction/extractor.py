@@ -16,21 +16,24 @@ from ..data.preparation import Preparation, Prepared
 from ..errors import InputError, reading
 from ..files import StrPath
 from ..modeling.backbone import stem_dtype
-from ..runtime import DTYPES, computing_in, default_device, resolve_precision, reuse_freed_memory
+from ..modeling.convolution import FusedConvolutions
+from ..runtime import (
+    DTYPES,
+    computing_in,
+    default_device,
+    native_precision,
+    resolve_precision,
+    reuse_freed_memory,
+)
 from ..stores.record import as_boxes
 from ..weights import load_trained
 from .batch import Batch, Batching
-from .int8 import Int8Convolutions, Observer, Statistics
+from .int8 import Int8Convolutions, Observer, Statistics, check_backbone, uncalibrated
 
 PRECISIONS = (*DTYPES, "int8")
 # A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do at once.
 _BATCH_PIXELS = {"cpu": 300_000, "cuda": 20_000_000}
 _LEAST_AGREEMENT = 0.99
-
-
-def check_precision(precision: str, device: torch.device) -> None:
-    if precision == "int8" and device.type != "cpu":
-        raise InputError("int8 runs on CPUs only. Use the precision auto, or hide the GPU.")
 
 
 class FeatureExtractor:
@@ -47,11 +50,8 @@ class FeatureExtractor:
         """Takes `model` over and converts it for inference; `of_copy` leaves it as it is."""
         self.device = torch.device(device or default_device())
         self.precision = resolve_precision(precision, self.device, PRECISIONS)
-        check_precision(self.precision, self.device)
         self.agreement: tuple[float, float] | None = None  # int8's mean and lowest cosine
-        self.dtype = (
-            DTYPES.get(self.precision) or DTYPES[resolve_precision("auto", self.device, ())]
-        )
+        self.dtype = DTYPES.get(self.precision, DTYPES[native_precision(self.device)])
         self.preparation = Preparation.from_config(cfg)
         with torch.inference_mode(False):
             self.model: Any = FrozenBatchNorm2d.convert_frozen_batchnorm(model)
@@ -59,6 +59,9 @@ class FeatureExtractor:
             for layer in self.model.roi_heads.box_head.modules():
                 if isinstance(layer, nn.Linear):  # Autocast would convert it at every call.
                     layer.to(self.dtype)
+        if self.precision == "int8":
+            check_backbone(self.model.backbone)
+            self.model.backbone.convolve = uncalibrated
         self.feature_dim: int = self.model.roi_heads.feature_dim
         self.batching = Batching(
             self.model.backbone.size_divisibility, _BATCH_PIXELS.get(self.device.type, 0)
@@ -117,26 +120,33 @@ class FeatureExtractor:
         if self.precision != "int8" or self.agreement is not None or len(images) < 2:
             raise InputError("Calibrate once, in int8, on at least two images that have boxes.")
         held_out, shown = images[::3], [image for at, image in enumerate(images) if at % 3]
-        fpn, floating = self.model.backbone, self.model.backbone.convolve
+        fpn = self.model.backbone
         try:
-            self.agreement = (1.0, 1.0)
+            fpn.convolve = FusedConvolutions()
             expected = np.concatenate(self.extract_prepared(held_out))
-            fpn.convolve = observer = Observer(fpn)
-            for _, batch in self.batching.batches(shown):
-                with torch.no_grad(), computing_in(self.dtype, self.device):
-                    for level in fpn(self.normalised(batch)).values():
-                        _ = level.merged
-            fpn.convolve, statistics = floating, observer.statistics()
+            statistics = self._observe(shown)
             fpn.convolve = Int8Convolutions(fpn, statistics)
             found = np.concatenate(self.extract_prepared(held_out))
         finally:
-            fpn.convolve, self.agreement = floating, None
+            fpn.convolve = uncalibrated
         cosines = torch.cosine_similarity(torch.from_numpy(expected), torch.from_numpy(found))
         statistics["agreement"] = torch.stack([cosines.mean(), cosines.min()])
         self.use_calibration(statistics)
         return statistics
 
+    @torch.no_grad()
+    def _observe(self, images: Sequence[Prepared]) -> Statistics:
+        fpn = self.model.backbone
+        fpn.convolve = observer = Observer(fpn)
+        for _, batch in self.batching.batches(images):
+            with computing_in(self.dtype, self.device):
+                for level in fpn(self._normalised(batch)).values():
+                    _ = level.merged
+        return observer.statistics()
+
     def use_calibration(self, statistics: Statistics) -> None:
+        if self.precision != "int8":
+            raise InputError(f"A calibration is for int8, and this extractor is {self.precision}.")
         mean, worst = statistics["agreement"].tolist()
         if not mean >= _LEAST_AGREEMENT:
             raise InputError(
@@ -163,15 +173,11 @@ class FeatureExtractor:
     @torch.no_grad()
     def forward(self, batch: Batch) -> Tensor:
         """The rows of all the batch's boxes, on the device, which may still be computing them."""
-        if self.precision == "int8" and self.agreement is None:
-            raise InputError(
-                "int8 needs a calibration: first call `calibrate` with typical images."
-            )
         if not any(map(len, batch.boxes)):
             return torch.empty(0, self.feature_dim, device=self.device)
         try:
             with computing_in(self.dtype, self.device):
-                levels = self.model.backbone(self.normalised(batch))
+                levels = self.model.backbone(self._normalised(batch))
                 boxes = [Boxes(torch.from_numpy(one)) for one in batch.boxes]
                 return self.model.roi_heads.region_features(levels, boxes)
         except torch.OutOfMemoryError:
@@ -180,7 +186,7 @@ class FeatureExtractor:
         levels = None  # Only here, past the handler, can the failed attempt's memory be freed.
         return torch.cat([self.forward(half) for half in batch.halves()])
 
-    def normalised(self, batch: Batch) -> Tensor:
+    def _normalised(self, batch: Batch) -> Tensor:
         """`GeneralizedRCNN.preprocess_image` in one pass: (B, 3, H, W), channels last."""
         pixels = batch.pixels.to(self.device, non_blocking=True)
         # Whole rows at a time: broadcasting over three channels would not be vectorised.

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..modeling.backbone import FusedFPN, block_layers
 from ..modeling.convolution import (
-    Convolve,
+    FusedConvolutions,
     PackedWeights,
     active_dtype,
     folded,
@@ -31,15 +31,19 @@ Statistics = dict[str, Tensor]  # "<layer>/peak" of each output and "<layer>/mea
 _PER_CHANNEL = 0.5
 
 
-def layer_names(fpn: nn.Module) -> dict[Conv2d, str]:
-    """The layers that calibration watches. Any other kind of backbone is refused."""
-    names = {layer: name for name, layer in fpn.named_modules() if isinstance(layer, Conv2d)}
+def check_backbone(fpn: nn.Module) -> None:
+    layers = [layer for layer in fpn.modules() if isinstance(layer, Conv2d)]
     if not (
         isinstance(fpn, FusedFPN)
-        and all(is_foldable(layer) and layer.groups == 1 for layer in names)
+        and all(is_foldable(layer) and layer.groups == 1 for layer in layers)
         and all(type(block) in (BasicBlock, BottleneckBlock) for block in _blocks(fpn))
     ):
         raise InputError("int8 needs a plain ResNet-FPN with batch norm. Use --precision auto.")
+
+
+def _layer_names(fpn: FusedFPN) -> dict[Conv2d, str]:
+    """The layers that calibration watches."""
+    names = {layer: name for name, layer in fpn.named_modules() if isinstance(layer, Conv2d)}
     return {layer: name for layer, name in names.items() if layer not in fpn.output_convs}
 
 
@@ -47,11 +51,16 @@ def _blocks(fpn: FusedFPN) -> Iterator[nn.Module]:
     return (block for stage in fpn.bottom_up.stages for block in stage)
 
 
+def uncalibrated(layer: Conv2d, x: Tensor, **_: object) -> Tensor:
+    """The `Convolve` of an int8 model until it has its ranges."""
+    raise InputError("int8 needs a calibration: first call `calibrate` with typical images.")
+
+
 class Observer:
-    """A `Convolve` that notes the ranges and means of the maps that pass through another."""
+    """A `Convolve` that notes the ranges and means of the maps that pass through it."""
 
     def __init__(self, fpn: FusedFPN) -> None:
-        self._convolve, self._names = fpn.convolve, layer_names(fpn)
+        self._convolve, self._names = FusedConvolutions(), _layer_names(fpn)
         self._sums: dict[str, Tensor] = {}
         self._images: Counter[str] = Counter()
 
@@ -117,14 +126,8 @@ class _Layer:
         self, x: Tensor, relu: bool, residual: Tensor | None, dtype: torch.dtype
     ) -> Tensor:
         convolve = torch.ops.onednn.qconv2d_pointwise
-        inputs = (
-            x,
-            self.source.step,
-            self.source.zero,
-            self.weight_for(x.shape),
-            self.steps,
-            self.zeros,
-        )
+        coded = x, self.source.step, self.source.zero
+        inputs = *coded, self.weight_for(x.shape), self.steps, self.zeros
         output = (self.result.step, self.result.zero, None) if self.result else (1.0, 0, dtype)
         then: tuple[object, ...] = "relu" if relu else "none", [], ""
         if residual is None:
@@ -139,8 +142,8 @@ class Int8Convolutions:
     """A `Convolve` whose trunk maps are bytes. The pyramid comes out in floating point."""
 
     def __init__(self, fpn: FusedFPN, statistics: Statistics) -> None:
-        self._floating: Convolve = fpn.convolve
-        self._names, self._statistics = layer_names(fpn), statistics
+        self._floating = FusedConvolutions()
+        self._names, self._statistics = _layer_names(fpn), statistics
         self._layers: dict[Conv2d, _Layer] = {}
         trunk = fpn.bottom_up
         self._entry = code = self._own_code(trunk.stem.conv1)
@@ -149,9 +152,8 @@ class Int8Convolutions:
         for name, stage in zip(trunk.stage_names, trunk.stages, strict=True):
             blocks = [block_layers(block) for block in stage]
             # A stage's blocks add to one stream, so they must scale its channels alike.
-            shape = (
-                code.shape if blocks[0][0] is None else _shape(*(self._peak(b[-1]) for b in blocks))
-            )
+            keeps_stream = blocks[0][0] is None
+            shape = code.shape if keeps_stream else _shape(*(self._peak(b[-1]) for b in blocks))
             for shortcut, *inner, last in blocks:
                 added = code
                 if shortcut is not None:

@@ -1,26 +1,27 @@
 """One shard of an extraction, from the user's files to the store."""
 
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
-from tqdm import tqdm
 
 from ..data.images import load_image
 from ..data.matching import ImageFolders
+from ..data.preparation import Preparation
 from ..errors import InputError
 from ..runtime import default_device, resolve_precision
 from ..stores import FORMATS, Failure, Joined, Store, open_stores
+from ..stores.format import FileFormat
 from ..stores.job import Job, Outcome
 from ..stores.output import Output
 from ..stores.shard import WHOLE, Shard
 from ..weights import load_trained
 from . import detectors
 from .calibration import calibrate_job
-from .extractor import PRECISIONS, FeatureExtractor, check_precision
+from .extractor import PRECISIONS, FeatureExtractor
 from .pipeline import extract_records
 
 
@@ -43,15 +44,14 @@ class Extraction:
 
     @property
     def detected_boxes(self) -> Path:
-        is_file = self.format.startswith(("hdf5", "tsv"))
+        is_file = isinstance(FORMATS[self.format], FileFormat)
         return Path(f"{self.output.with_suffix('') if is_file else self.output}_boxes")
 
     def run(self, shard: Shard = WHOLE, device: str | None = None) -> Outcome:
         where, layout = torch.device(device or default_device()), FORMATS[self.format]
         precision = resolve_precision(self.precision, where, PRECISIONS)
-        check_precision(precision, where)
         trained = load_trained(self.weights, self.config_file)
-        source, paths = self._source(shard, where, trained.cfg.MODEL.VC.CONVENTIONS != "authors")
+        source, paths = self._source(shard, where, Preparation.from_config(trained.cfg).use_exif)
         layout.check_source(source, supplied=["size"])
 
         settings = {
@@ -63,7 +63,7 @@ class Extraction:
             adopting = ("precision",) if self.precision == "auto" else ()
             precision = output.agree_on(settings, adopting)["precision"]
             job = Job(output, source, paths)
-            if trained.description is not None and trained.description.trained_on:
+            if trained.description is not None:
                 output.note_training_images(trained.description.trained_on)
             if job.pending:
                 extractor = FeatureExtractor(trained.model, trained.cfg, precision, str(where))
@@ -84,13 +84,12 @@ class Extraction:
         boxes = open_stores(self.boxes)
         base = [] if self.join is None else [open_stores(self.join) if self.join else boxes]
         source = Joined(boxes, base)
-        first = next(boxes.readable(boxes.names), None)
-        if first is not None and first.boxes is None:
+        if (first := boxes.first()) and first.boxes is None:
             raise InputError(
                 f"{boxes.path} holds features but no boxes. Give its boxes as --boxes."
             )
         for store in base:
-            if (first := next(store.readable(store.names), None)) and first.features is None:
+            if (first := store.first()) and first.features is None:
                 raise InputError(f"{store.path} holds no features to join. Give --join STORE.")
         return source, folders.match(boxes.names, boxes.path)
 
@@ -107,16 +106,16 @@ class Extraction:
             if self.detector_config
             else detectors.HuggingFaceDetector(name, device)
         )
+
+        def boxes_of(key: str) -> np.ndarray:
+            image = load_image(images.paths[key], use_exif=use_exif)
+            return self.selection(*detector(image), image.size)
+
         settings = {"detector_sha256": detectors.fingerprint(detector), "exif": use_exif}
         with closing(Output(self.detected_boxes, FORMATS["npy"], shard)) as output, torch.no_grad():
             output.agree_on(settings | asdict(self.selection))
             job = Job(output, images, images.paths)
-            for key in progress(job.pending, job, "detecting"):
-                try:
-                    image = load_image(images.paths[key], use_exif=use_exif)
-                    job.save(images.read(key), self.selection(*detector(image), image.size))
-                except InputError as error:
-                    job.fail(key, str(error))
+            job.save_each(boxes_of, "detecting")
             return job.finish().failures
 
 
@@ -124,23 +123,8 @@ def fill(
     job: Job, extractor: FeatureExtractor, paths: Mapping[str, str], workers: int | None = None
 ) -> None:
     outcomes = extract_records(extractor, job.source, paths, job.pending, workers)
-    for outcome in progress(outcomes, job, f"extracting in {extractor.precision}"):
+    for outcome in job.with_progress(outcomes, f"extracting in {extractor.precision}"):
         if isinstance(outcome, Failure):
             job.fail(*outcome)
         else:
             job.save(*outcome)
-
-
-def progress[T](steps: Iterable[T], job: Job, description: str) -> Iterable[T]:
-    """A bar on a terminal, and a line every half minute in a log."""
-    interval = 0.1 if sys.stderr.isatty() else 30
-    done = job.total - len(job.pending)
-    return tqdm(
-        steps,
-        description,
-        job.total,
-        initial=done,
-        unit="image",
-        mininterval=interval,
-        maxinterval=60,
-    )

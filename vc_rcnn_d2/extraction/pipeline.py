@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.utils import data
 
 from ..data.images import Size, image_size, load_image
 from ..data.preparation import Preparation, Prepared
+from ..data.workers import Loader, default_workers
 from ..errors import InputError
 from ..stores.record import Failure, Record, Store
 from .batch import Batch, Batching
@@ -20,6 +20,7 @@ from .extractor import FeatureExtractor
 
 _SORTING_WINDOW = 2048  # Images that are grouped by size at a time.
 _CPU_CHUNK = 8  # Images that the CPU decodes side by side before it returns to the model.
+_BATCHES_AHEAD = 2  # Launched on a GPU before the oldest is waited for.
 
 
 class Extracted(NamedTuple):
@@ -28,7 +29,7 @@ class Extracted(NamedTuple):
 
 
 @dataclass
-class _Decoder(data.Dataset):
+class _Decoder:
     """Turns keys into batches. It holds no model, so that worker processes can run it."""
 
     source: Store
@@ -37,9 +38,7 @@ class _Decoder(data.Dataset):
     batching: Batching
     threads: int
 
-    def __getitem__(
-        self, keys: list[str]
-    ) -> tuple[list[tuple[list[Record], Batch]], list[Failure]]:
+    def load(self, keys: list[str]) -> tuple[list[tuple[list[Record], Batch]], list[Failure]]:
         with ThreadPoolExecutor(self.threads) as threads:
             outcomes = list(threads.map(self.decode, keys))
         good = [outcome for outcome in outcomes if not isinstance(outcome, Failure)]
@@ -84,13 +83,6 @@ class _Decoder(data.Dataset):
             yield chunk
 
 
-def default_workers(device: torch.device, jobs_on_machine: int = 1) -> int:
-    """On a CPU the model needs every core; beside a GPU they are free to decode."""
-    if device.type == "cpu":
-        return 0
-    return max(1, min(12, len(os.sched_getaffinity(0)) // jobs_on_machine - 2))
-
-
 def extract_records(
     extractor: FeatureExtractor,
     source: Store,
@@ -104,21 +96,14 @@ def extract_records(
     workers = min(workers, len(keys) // _CPU_CHUNK)
     threads = 1 if workers else torch.get_num_threads()
     decoder = _Decoder(source, paths, extractor.preparation, extractor.batching, threads)
-    loader = data.DataLoader(
-        decoder,
-        batch_size=None,
-        sampler=decoder.chunks(keys, 1 if workers else max(_CPU_CHUNK, threads)),
-        num_workers=workers,
-        collate_fn=tuple,
-        pin_memory=on_gpu,
-        generator=torch.Generator(),
-    )
+    chunks = decoder.chunks(keys, 1 if workers else max(_CPU_CHUNK, threads))
+    loader = Loader(decoder.load, chunks, num_workers=workers, pin_memory=on_gpu)
     running: deque[_Running] = deque()
     for batches, failures in loader:
         yield from failures
         for records, batch in batches:
             running.append(_Running(extractor, records, batch))
-            if len(running) > 2 * on_gpu:
+            if len(running) > (_BATCHES_AHEAD if on_gpu else 0):
                 yield from running.popleft().outcomes()
     for launched in running:
         yield from launched.outcomes()

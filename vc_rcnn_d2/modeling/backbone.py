@@ -1,5 +1,6 @@
 """Detectron2's ResNet-FPN, with the same weights under the same keys, run for region features."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import Conv2d, ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone, ResNet, build_resnet_backbone
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, ResNet, build_resnet_backbone
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock
 from torch import Tensor, nn
 
@@ -15,39 +16,30 @@ from ..runtime import computing_in
 from .convolution import Convolve, FusedConvolutions, active_dtype
 
 
+@dataclass(eq=False)
 class PyramidLevel:
     """One output of the FPN, `output_conv(merged)`, of which nothing is computed until needed."""
 
-    def __init__(
-        self,
-        fpn: "FusedFPN",
-        stage: Tensor,
-        lateral_conv: Conv2d,
-        output_conv: Conv2d,
-        coarser: "PyramidLevel | None",
-    ) -> None:
-        self.output_conv = output_conv
-        self._fpn, self._stage, self._lateral_conv, self._coarser = (
-            fpn,
-            stage,
-            lateral_conv,
-            coarser,
-        )
+    fpn: "FusedFPN"
+    stage: Tensor
+    lateral_conv: Conv2d
+    output_conv: Conv2d
+    coarser: "PyramidLevel | None"
 
     @cached_property
     def merged(self) -> Tensor:
         """The lateral connection plus the top-down path."""
-        if self._coarser is None:
-            return self._fpn.convolve(self._lateral_conv, self._stage, relu=False)
-        coarser = self._coarser.merged
+        if self.coarser is None:
+            return self.fpn.convolve(self.lateral_conv, self.stage, relu=False)
+        coarser = self.coarser.merged
         with torch.autocast(coarser.device.type, enabled=False):  # It would widen the copy.
             top_down = F.interpolate(coarser, scale_factor=2.0, mode="nearest")
-        merged = self._fpn.convolve(self._lateral_conv, self._stage, relu=False, residual=top_down)
-        return merged / 2 if self._fpn._fuse_type == "avg" else merged
+        merged = self.fpn.convolve(self.lateral_conv, self.stage, relu=False, residual=top_down)
+        return merged / 2 if self.fpn._fuse_type == "avg" else merged
 
     def dense(self) -> Tensor:
         """What the stock FPN returns for this level."""
-        return self._fpn.convolve(self.output_conv, self.merged, relu=False)
+        return self.fpn.convolve(self.output_conv, self.merged, relu=False)
 
 
 class FusedFPN(FPN):
@@ -67,24 +59,6 @@ class FusedFPN(FPN):
             coarser = PyramidLevel(self, stages[stage], lateral_conv, output_conv, coarser)
             levels[name] = coarser
         return levels
-
-
-class FusedTrunk(Backbone):
-    """A ResNet with no FPN, for the pooled features of an ImageNet classifier."""
-
-    def __init__(self, bottom_up: ResNet) -> None:
-        super().__init__()
-        self.bottom_up, self.convolve = bottom_up, FusedConvolutions()
-
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return run_trunk(self.bottom_up, images, self.convolve)
-
-    def output_shape(self) -> dict[str, ShapeSpec]:
-        return self.bottom_up.output_shape()
-
-    @property
-    def size_divisibility(self) -> int:
-        return 32
 
 
 def run_trunk(trunk: Any, images: Tensor, convolve: Convolve) -> dict[str, Tensor]:
@@ -133,8 +107,3 @@ def build_fused_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Fus
         norm=cfg.MODEL.FPN.NORM,
         fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
     )
-
-
-@BACKBONE_REGISTRY.register()
-def build_fused_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FusedTrunk:
-    return FusedTrunk(build_resnet_backbone(cfg, input_shape))

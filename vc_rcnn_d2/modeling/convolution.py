@@ -40,9 +40,8 @@ def frozen_norm(layer: Conv2d) -> tuple[Tensor, Tensor]:
 def folded(layer: Conv2d) -> tuple[Tensor, Tensor]:
     """The weight and bias of the one convolution that equals the layer with its norm."""
     scale, shift = frozen_norm(layer)
-    return layer.weight * scale, shift if layer.bias is None else shift + layer.bias * scale.view(
-        -1
-    )
+    bias = shift if layer.bias is None else shift + layer.bias * scale.view(-1)
+    return layer.weight * scale, bias
 
 
 def geometry(layer: Conv2d) -> tuple[Any, Any, Any, int]:
@@ -195,9 +194,8 @@ def _fused(
     if _runs_on_onednn(x):
         convolution = weight, bias, padding, stride, dilation, groups
         if residual is None:
-            return mkldnn._convolution_pointwise(
-                x, *convolution, "relu" if relu else "none", [], ""
-            )
+            activation = "relu" if relu else "none"
+            return mkldnn._convolution_pointwise(x, *convolution, activation, [], "")
         # The variant that is not in place transposes the residual, which is slower than a copy.
         total = residual if overwrite else residual.clone()
         then: tuple[object, ...] = "add", 1.0, "relu" if relu else None, [], ""

@@ -10,8 +10,6 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import (
-    PROPOSAL_GENERATOR_REGISTRY,
-    ROI_BOX_HEAD_REGISTRY,
     ROI_HEADS_REGISTRY,
     build_box_head,
 )
@@ -127,14 +125,14 @@ class VCROIHeads(nn.Module):
             if self.context_predictor is not None:
                 rows["context_from_x"], rows["context_from_y"] = self.context_predictor(x)
 
+        counts = [len(image) for image in proposals]
+        by_image = {name: values.split(counts) for name, values in rows.items()}
         results = []
-        for image, *fields in zip(
-            proposals, *(row.split(list(map(len, proposals))) for row in rows.values()), strict=True
-        ):
+        for place, image in enumerate(proposals):
             # Post-processing rescales pred_boxes in place, so they must not be the caller's.
             boxes = image.proposal_boxes.clone()
-            named = dict(zip(rows, fields, strict=True))
-            results.append(Instances(image.image_size, pred_boxes=boxes, **named))
+            fields = {name: parts[place] for name, parts in by_image.items()}
+            results.append(Instances(image.image_size, pred_boxes=boxes, **fields))
         return results
 
     @property
@@ -163,33 +161,3 @@ class VCROIHeads(nn.Module):
                 "`vc-rcnn dictionary`, or train with `vc-rcnn train`, which computes one."
             )
         self._dictionary_checked = True
-
-
-@PROPOSAL_GENERATOR_REGISTRY.register()
-class GroundTruthBoxes(nn.Module):
-    """Takes the RPN's place, so that the heads train with Detectron2's stock data loader."""
-
-    def __init__(self, cfg: CfgNode | None = None, input_shape: object = None) -> None:
-        super().__init__()
-
-    def forward(
-        self, images: ImageList, features: object, targets: list[Instances] | None = None
-    ) -> tuple[list[Instances], dict[str, Tensor]]:
-        if targets is None:
-            raise InputError(
-                "GroundTruthBoxes has no boxes at test time. Use FeatureExtractor, or the proposal "
-                "generator PrecomputedProposals with `proposals` in each input."
-            )
-        return [Instances(image.image_size, proposal_boxes=image.gt_boxes) for image in targets], {}
-
-
-@ROI_BOX_HEAD_REGISTRY.register()
-class MeanOfBins(nn.Module):
-    """A box head with no weights, for the pooled features of an ImageNet classifier."""
-
-    def __init__(self, cfg: CfgNode, input_shape: ShapeSpec) -> None:
-        super().__init__()
-        self.output_shape = ShapeSpec(channels=input_shape.channels)
-
-    def forward(self, pooled: Tensor) -> Tensor:
-        return pooled.mean((2, 3), dtype=torch.float32)

@@ -45,9 +45,8 @@ def _axis_weights(start: Tensor, end: Tensor, length: int, bins: int, align: ROI
     count = torch.full_like(size, ratio) if ratio > 0 else size.ceil()
     sample = torch.arange(max(count.flatten().tolist(), default=0))
 
-    position = (
-        start + torch.arange(bins)[:, None] * size + (sample + 0.5) * size / count.clamp(min=1)
-    )
+    bin_start = start + torch.arange(bins)[:, None] * size
+    position = bin_start + (sample + 0.5) * size / count.clamp(min=1)
     share = ((sample < count) & (position >= -1) & (position <= length)) / count.clamp(min=1)
     position = position.clamp(0, length - 1)
     before, past = position.long(), position.frac()

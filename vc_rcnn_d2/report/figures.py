@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..confounders.counting import Effects
+from ..confounders.effects import Effects
 
 OBSERVED, INTERVENED = "#c4762c", "#2a6fb0"
 _CLASSES_SHOWN = 12

@@ -47,7 +47,11 @@ def write_report(run: Path, training: Dataset, shown: Dataset, output: Path) -> 
     pair_figures = figures.pair_figures(effects, moves[0].x, moves[0].y) if moves else {}
     results = _results(run)
     counts = dict(zip(names, trained.description.class_counts, strict=False))
+    by_class = {key.removeprefix("top1-"): top1 for key, top1 in results.get("classes", {}).items()}
+    best_first = sorted(by_class, key=lambda name: -by_class[name])
     metrics = _metrics(run)
+    losses = figures.curves(metrics, {"loss_self": "self", "loss_context": "context"}, "loss")
+    accuracy = figures.curves(metrics, {"self_accuracy": "self top-1"}, "training accuracy")
 
     template = Path(__file__).with_name("report.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
@@ -56,19 +60,9 @@ def write_report(run: Path, training: Dataset, shown: Dataset, output: Path) -> 
         class_count=len(names),
         image_count=len(training.images),
         results=results,
-        classes=sorted(
-            (
-                (key.removeprefix("top1-"), accuracy, counts.get(key.removeprefix("top1-"), 0))
-                for key, accuracy in results.get("classes", {}).items()
-            ),
-            key=lambda row: -row[1],
-        ),
-        losses=_inline(
-            figures.curves(metrics, {"loss_self": "self", "loss_context": "context"}, "loss")
-        ),
-        accuracy=_inline(
-            figures.curves(metrics, {"self_accuracy": "self top-1"}, "training accuracy")
-        ),
+        classes=[(name, by_class[name], counts.get(name, 0)) for name in best_first],
+        losses=_inline(losses),
+        accuracy=_inline(accuracy),
         method=effects.method,
         moves=moves,
         pair_figures=[_inline(figure) for figure in pair_figures.values()],
@@ -114,11 +108,8 @@ def _photograph(inspection: Inspection, names: list[str], use_exif: bool) -> dic
         if chances is None:
             return []
         values, numbers = chances[row].topk(min(count, len(names)))
-        return [
-            (names[at], p)
-            for at, p in zip(numbers.tolist(), values.tolist(), strict=True)
-            if p >= 0.005
-        ]
+        ranked = zip(numbers.tolist(), values.tolist(), strict=True)
+        return [(names[number], chance) for number, chance in ranked if chance >= 0.005]
 
     return {
         "name": Path(image.path).name,

@@ -1,19 +1,9 @@
 """Boxes and features on disk: one module for each format, around one record type. No torch."""
 
-import glob
-import re
-import zipfile
-from collections.abc import Sequence
-from pathlib import Path
-
-from ..errors import InputError
-from ..files import StrPath
 from . import captioning, hdf5, mmf, npy, npz, tsv
-from .coco import CocoStore
-from .combined import Concatenated, Joined
-from .directory import walk
+from .combined import Joined
 from .format import FileFormat, FolderFormat
-from .proposals import ProposalStore
+from .opening import open_store, open_stores
 from .record import Failure, Record, Store
 
 __all__ = ["FORMATS", "Failure", "Joined", "Record", "Store", "open_store", "open_stores"]
@@ -30,71 +20,3 @@ _WRITERS: list[FileFormat | FolderFormat] = [
     tsv.TSV10,
 ]
 FORMATS = {writer.name: writer for writer in _WRITERS}
-_TSV = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)
-
-
-def open_store(location: StrPath) -> Store:
-    """Open boxes or features in any known format, which is told from the names and contents."""
-    store = _recognise(Path(location))
-    if not store.names:
-        raise InputError(f"{location} holds no images. Give another source.")
-    return store
-
-
-def open_stores(locations: Sequence[StrPath]) -> Store:
-    """Several sources as one. TSV shards may repeat a row; other sources may not share an image."""
-    paths = list(map(Path, locations))
-    if len(paths) == 1:
-        return open_store(paths[0])
-    if all(_TSV.search(path.name) and path.is_file() for path in paths):
-        return tsv.TsvStore(paths[0], paths)
-    return Concatenated([open_store(path) for path in paths])
-
-
-def _recognise(path: Path) -> Store:
-    suffix = path.suffix.lower()
-    if path.is_file():
-        if _TSV.search(path.name):
-            return tsv.TsvStore(path, [path])
-        if suffix == ".json":
-            return CocoStore(path)
-        if suffix in (".pkl", ".pickle"):
-            return ProposalStore(path)
-        if suffix in (".h5", ".hdf5"):
-            return hdf5.open_hdf5(path)
-    elif shards := _shards(
-        path.parent, f"{glob.escape(path.name)}.*" if suffix == ".tsv" else None
-    ):
-        return tsv.TsvStore(path, shards)
-    elif Path(f"{path}_att").is_dir() and not path.exists():
-        return _recognise(Path(f"{path}_att"))
-    elif not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    elif store := _recognise_folder(path):
-        return store
-    raise InputError(
-        f"{path} is in no known format. Give COCO .json, .tsv, a proposal .pkl, .h5 or .hdf5, or a "
-        "folder of .npy or .npz files."
-    )
-
-
-def _recognise_folder(path: Path) -> Store | None:
-    names = list(walk(path, {".npy", ".npz"}))
-    archives = [name for name in names if name.lower().endswith(".npz")]
-    if 0 < len(archives) < len(names):
-        raise InputError(f"{path} holds both .npy and .npz files. Give the folder of one store.")
-    for name in archives:
-        if zipfile.is_zipfile(path / name):  # A damaged one is reported when it is read.
-            with zipfile.ZipFile(path / name) as archive:
-                is_captioning = {"feat.npy", "z.npy"} & set(archive.namelist())
-            return (captioning.CaptioningStore if is_captioning else npz.NpzStore)(path, names)
-    if any(name.endswith(mmf.INFO) for name in names):
-        return mmf.MmfStore(path, names)
-    if names:
-        return npy.NpyStore(path, names)
-    shards = _shards(path, "*")
-    return tsv.TsvStore(path, shards) if shards else None
-
-
-def _shards(folder: Path, pattern: str | None) -> list[Path]:
-    return sorted(one for one in folder.glob(pattern) if _TSV.search(one.name)) if pattern else []

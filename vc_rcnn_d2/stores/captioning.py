@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from .directory import DirectoryStore, walk
-from .format import FolderFormat, file_stem, npy_bytes, npz_bytes
+from .format import FolderFormat, npy_bytes, npz_bytes
+from .keys import file_stem
 from .npy import NpyStore
 from .record import Record
 

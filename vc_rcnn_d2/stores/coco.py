@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 
 from ..errors import InputError, reading
 from ..files import read_json
-from .record import Record, Store, key_of_id
+from .keys import key_of_id
+from .record import Record, Store
 
 
 class _Table:
@@ -91,25 +92,26 @@ class CocoStore(Store):
         rows = np.asarray(self._rows.get(key, ()), dtype=np.intp)
         return Record(key, boxes=self._corners[rows], size=self._sizes.get(key))
 
-    def labels(self, key: str) -> list[str | None]:
-        """The category id of each of the image's boxes, or None for a crowd."""
-        rows = self._rows.get(key, ())
-        return [None if self._crowd[row] else self._category_keys[row] for row in rows]
-
-    def class_numbers(self, class_names: Sequence[str]) -> dict[str, np.ndarray]:
-        """For each image, its boxes' positions in `class_names`, with -1 for a crowd."""
+    def numbering(self, class_names: Sequence[str]) -> dict[str, int]:
+        """Each category id's position in `class_names`, if it has one."""
         places = {name: place for place, name in enumerate(class_names)}
-        numbers = {key: places.get(name) for key, name in self.classes().items()}
-        by_image = {}
-        for key in self.names:
-            row = [-1 if label is None else numbers.get(label) for label in self.labels(key)]
-            if None in row:
-                raise InputError(
-                    f"{self.path}, image {key}: category {self.labels(key)[row.index(None)]} is "
-                    "not among the known classes. List it in the categories."
-                )
-            by_image[key] = np.array(row, np.int64)
-        return by_image
+        return {key: places[name] for key, name in self.classes().items() if name in places}
+
+    def labels(self, key: str, numbering: Mapping[str, int]) -> np.ndarray:
+        """The class of each of the image's boxes, with -1 for a crowd."""
+        try:
+            rows = self._rows.get(key, ())
+            numbers = [-1 if self._crowd[at] else numbering[self._category_keys[at]] for at in rows]
+        except KeyError as unknown:
+            raise InputError(
+                f"{self.path}, image {key}: category {unknown.args[0]} is not among the known "
+                "classes. List it in the categories."
+            ) from None
+        return np.array(numbers, np.int64)
+
+    def all_labels(self, class_names: Sequence[str]) -> dict[str, np.ndarray]:
+        numbering = self.numbering(class_names)
+        return {key: self.labels(key, numbering) for key in self.names}
 
     def classes(self) -> dict[str, str]:
         """Class names by category id, in the order of the ids."""

@@ -1,14 +1,14 @@
 """Stores made of stores: one after another, or side by side."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from itertools import chain
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError, listing
-from .record import Record, Store, integer_id, key_of_name
+from .keys import bare_stem, key_of_name, trailing_number
+from .record import Record, Store
 
 # Allows for boxes that went through a JSON file as x, y, width and height to two decimals.
 _SAME_BOX_PIXELS = 0.02
@@ -80,13 +80,11 @@ def key_finder(primary: Store, other: Store) -> Callable[[str], str]:
     """
 
     def by_number(key: str) -> str:
-        with suppress(InputError):
-            return str(integer_id(key))
-        return key
+        number = trailing_number(key)
+        return key if number is None else str(number)
 
     def by_name(key: str) -> str:
-        name = PurePosixPath((primary.names[key] or key).replace("\\", "/")).name
-        return key_of_name(name.partition(".")[0])
+        return key_of_name(bare_stem(primary.names[key] or key))
 
     def matches(rule: Callable[[str], str]) -> int:
         found = [own for own in map(rule, primary.names) if own in other.names]

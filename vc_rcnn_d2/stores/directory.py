@@ -4,7 +4,8 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from .record import Store, key_of_name
+from .keys import keys_of_names
+from .record import Store
 
 
 def walk(folder: str | Path, suffixes: Collection[str]) -> Iterator[str]:
@@ -20,12 +21,6 @@ def walk(folder: str | Path, suffixes: Collection[str]) -> Iterator[str]:
         for name in sorted(files):
             if name[name.rfind(".") :].lower() in suffixes and not name.startswith("."):
                 yield name if inner == "." else f"{inner}/{name}"
-
-
-def keys_of_names(names: Collection[str]) -> list[str]:
-    """Ids from file names alone, or with their subfolders if two would otherwise be equal."""
-    keys = [key_of_name(name.rpartition("/")[2]) for name in names]
-    return keys if len(set(keys)) == len(keys) else [key_of_name(name) for name in names]
 
 
 class DirectoryStore(Store):

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, listing
-from .record import Record, Store, integer_id
+from .keys import integer_id, trailing_number
+from .record import Record, Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ class Format:
 
     def check_source(self, source: Store, supplied: Sequence[str] = ()) -> None:
         """Refuse, before any work, a source that this format would mangle."""
-        if first := next(source.readable(source.names), None):
+        if first := source.first():
             self.check_record(first, supplied)
         if self.integer_ids:
             _check_integer_ids(source)
@@ -69,12 +70,9 @@ class Format:
 def _check_integer_ids(source: Store) -> None:
     seen: dict[int, str] = {}
     for key in source.names:
-        try:
-            number = integer_id(key)
-        except InputError:
-            if next(source.readable([key]), None) is None:
-                continue  # A damaged row, which the job will list.
-            raise
+        if trailing_number(key) is None and not any(source.readable([key])):
+            continue  # A damaged row, which the job will list.
+        number = integer_id(key)
         if seen.setdefault(number, key) != key:
             raise InputError(f"Images {seen[number]} and {key} share one number. Use --format npy.")
 
@@ -105,13 +103,3 @@ def npz_bytes(**arrays: object) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]
     return buffer.getvalue()
-
-
-def file_stem(key: str) -> str:
-    """An id as a file name. It may have subfolders, but never leads out of the store."""
-    parts = key.split("/")
-    if any(
-        not part or part[0] == "." or "\0" in part or len(part.encode()) > 230 for part in parts
-    ):
-        raise InputError(f"The id {key!r} cannot be a file name. Rename it, or use --format tsv.")
-    return key

@@ -3,15 +3,17 @@
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from ..errors import reading
-from ..files import unpickle
+from ..pickles import unpickle
 from .format import FileFormat
-from .record import Record, Store, integer_id
+from .keys import integer_id
+from .record import Record, Store
 
 _SLOTS = 100
 
@@ -71,12 +73,10 @@ def _write_hengyuan(paths: Sequence[Path], records: Iterable[Record], count: int
     with _creating(paths[0]) as file:
         for row, record in enumerate(records):
             boxes, features, width, height = record.complete()
-            shares = np.hstack([boxes, boxes[:, 2:] - boxes[:, :2]]) / np.array(
-                [width, height] * 3, np.float32
-            )
-            _stack(
-                file, count, row, image_features=features, image_bb=boxes, spatial_features=shares
-            )
+            corners_and_sides = np.hstack([boxes, boxes[:, 2:] - boxes[:, :2]])
+            shares = corners_and_sides / np.array([width, height] * 3, np.float32)
+            stack = partial(_stack, file, count, row)
+            stack(image_features=features, image_bb=boxes, spatial_features=shares)
             rows[integer_id(record.key)] = row
     paths[1].write_bytes(pickle.dumps(rows, protocol=2))  # Its reader is Python 2.
 
@@ -123,7 +123,8 @@ class _MeshedStore(Store):
     def __init__(self, path: Path, file: h5py.File) -> None:
         super().__init__(path)
         self._file = file
-        self.names = {name[:-9]: None for name in file if name.endswith("_features")}
+        names = (name for name in file if name.endswith("_features"))
+        self.names = dict.fromkeys(name.removesuffix("_features") for name in names)
 
     def load(self, key: str, with_features: bool) -> Record:
         def stored(kind: str) -> np.ndarray | None:

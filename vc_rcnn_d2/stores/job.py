@@ -1,26 +1,27 @@
 """Writing a store so that a kill loses nothing, a rerun resumes and shards need not meet.
 
-A format with files for each image is written in place. A single file cannot survive a kill, so its
-new features are kept as parts, from which the last shard to finish assembles it.
+Files for each image are written in place. A single file is assembled by the last shard to finish.
 """
 
 import hashlib
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from ..errors import InputError, listing
-from ..files import UNFINISHED, atomic, read_json, write_json
-from .format import FileFormat, npz_bytes
+from ..files import UNFINISHED
+from .assembly import Assembly
+from .format import FileFormat, FolderFormat
 from .journal import Entry, Journal, checksum
-from .output import STATE, Output
+from .output import Output
 from .record import Record, Store
 
 
@@ -43,10 +44,12 @@ class Job:
         self._root = str(output.path)
         self._stamp = _stamp(chain(source.files(), self._images.values()))
         self._journal = Journal(output.state)
+        layout = output.layout
+        self._assembly = Assembly(output, layout) if isinstance(layout, FileFormat) else None
         self._failures: dict[str, str] = {}
         self._base_width = _width(source)
         with output.alone():
-            self._ours, done = self._progress()
+            self._ours, done = self._take_stock()
             output.replace_failures({})
         own = [key for key in source.names if output.shard.holds(key)]
         self.total, self.pending = len(own), [key for key in own if key not in done]
@@ -57,10 +60,11 @@ class Job:
             joined = self._joined(record, features)
             layout.check_record(joined)
             layout.check_rows(np.asarray(joined.features))
-            if isinstance(layout, FileFormat):
-                files = {_part_name(record.key): _encode_part(record, features)}
-            else:
+            if isinstance(layout, FolderFormat):
                 files = layout.encode(joined)
+            else:
+                assert self._assembly is not None
+                files = self._assembly.encode_part(record, features)
             for name in files:
                 if record.key not in self._ours and os.path.lexists(self._root + name):
                     raise InputError(
@@ -77,15 +81,29 @@ class Job:
     def fail(self, key: str, cause: str) -> None:
         self._failures[key] = cause
 
+    def save_each(self, features_of: Callable[[str], np.ndarray | None], activity: str) -> None:
+        """Do all that is pending, one image at a time."""
+        for key in self.with_progress(self.pending, activity):
+            try:
+                self.save(self.source.read(key), features_of(key))
+            except InputError as error:
+                self.fail(key, str(error))
+
+    def with_progress[T](self, steps: Iterable[T], activity: str) -> Iterable[T]:
+        """A bar on a terminal, and a line every half minute in a log."""
+        seconds = {"mininterval": 0.1 if sys.stderr.isatty() else 30, "maxinterval": 60}
+        done = self.total - len(self.pending)
+        return tqdm(steps, activity, self.total, initial=done, unit="image", **seconds)
+
     def finish(self) -> Outcome:
         self._journal.close()
         with self.output.alone():
             failed = self.output.replace_failures(self._failures)
-            finished = self._progress()[1]
+            finished = self._take_stock()[1]
             done = [key for key in self.source.names if key in finished]
             remaining = sum(key not in finished and key not in failed for key in self.source.names)
-            if done and not remaining and isinstance(self.output.layout, FileFormat):
-                self._publish(self.output.layout, done)
+            if done and not remaining and self._assembly:
+                self._publish(self._assembly, done)
         return Outcome(len(done), remaining, self._failures if remaining else failed)
 
     def _joined(self, record: Record, features: np.ndarray | None) -> Record:
@@ -104,22 +122,22 @@ class Job:
         size = os.stat(image).st_size if image and os.path.exists(image) else None
         return checksum(record.boxes), checksum(record.features), size
 
-    def _progress(self) -> tuple[set[str], set[str]]:
+    def _take_stock(self) -> tuple[set[str], set[str]]:
         """The keys whose files are ours, and those that are done from the present inputs."""
-        published = self._is_published(self.source.names)
+        published = self._assembly and self._assembly.is_published(self.source.names)
         ours, done = set(), set()
-        to_recheck: dict[str, tuple[int | None, int | None, int | None]] = {}
+        to_recheck: dict[str, Entry] = {}
         for entry in self._journal:
             ours.add(entry.key)
             if published or entry.is_on_disk(self._root):
                 done.add(entry.key)
                 to_recheck.pop(entry.key, None)
                 if entry.inputs_stamp != self._stamp:
-                    to_recheck[entry.key] = entry[1:4]
+                    to_recheck[entry.key] = entry
         changes = [
             f"image {key}: {why}"
-            for key, was in to_recheck.items()
-            if (why := self._change(key, *was))
+            for key, entry in to_recheck.items()
+            if (why := self._change(entry))
         ]
         if changes:
             raise InputError(
@@ -128,51 +146,25 @@ class Job:
             )
         return ours, done
 
-    def _change(
-        self, key: str, boxes: int | None, base: int | None, image: int | None
-    ) -> str | None:
-        if key not in self.source.names:
+    def _change(self, entry: Entry) -> str | None:
+        if entry.key not in self.source.names:
             return f"it is not in {self.source.path}"
         try:
-            now_boxes, now_base, now_image = self._inputs(self.source.read(key))
+            boxes, base_features, image_bytes = self._inputs(self.source.read(entry.key))
         except InputError as error:
             return str(error)
-        if now_boxes != boxes or now_base != base:
-            return "its boxes differ" if now_boxes != boxes else "its given features differ"
-        return "its image file differs" if now_image not in (image, None) else None
+        if boxes != entry.boxes:
+            return "its boxes differ"
+        if base_features != entry.base_features:
+            return "its given features differ"
+        return "its image file differs" if image_bytes not in (entry.image_bytes, None) else None
 
-    def _publication(self, layout: FileFormat, keys: Iterable[str]) -> dict[str, object]:
-        sizes = [path.exists() and path.stat().st_size for path in layout.paths(self.output.path)]
-        return {"images": hashlib.sha256(ascii(sorted(keys)).encode()).hexdigest(), "sizes": sizes}
-
-    def _is_published(self, keys: Iterable[str]) -> bool:
-        layout, mark = self.output.layout, self.output.state / "published.json"
-        if not (isinstance(layout, FileFormat) and mark.exists()):
-            return False
-        return read_json(mark) == self._publication(layout, keys)
-
-    def _publish(self, layout: FileFormat, keys: list[str]) -> None:
-        mark = self.output.state / "published.json"
-        if not self._is_published(keys):
-            for leftover in self.output.state.glob(f".*{UNFINISHED}"):
-                leftover.unlink()
-            with ExitStack() as stack:
-                paths = layout.paths(self.output.path)
-                scratch = [stack.enter_context(atomic(path, self.output.state)) for path in paths]
-                layout.write(scratch, self._assembled(keys), len(keys))
-                write_json(mark, {})  # From here on the files are ours, though not yet vouched for.
-            write_json(mark, self._publication(layout, keys))
+    def _publish(self, assembly: Assembly, keys: list[str]) -> None:
+        if not assembly.is_published(keys):
+            parts = (assembly.read_part(self.source.read(key)) for key in keys)
+            assembly.publish(keys, starmap(self._joined, parts))
         if len(keys) == len(self.source.names):  # Otherwise a rerun will need the parts.
-            shutil.rmtree(self.output.state / "parts", ignore_errors=True)
-
-    def _assembled(self, keys: list[str]) -> Iterator[Record]:
-        for key in keys:
-            record = self.source.read(key)
-            with np.load(self._root + _part_name(key)) as part:
-                record.size = tuple(part["size"].tolist()) or None
-                record.image_name = part["image_name"].item() or None
-                features = part.get("features")
-            yield self._joined(record, features)
+            assembly.remove_parts()
 
 
 def _width(source: Store) -> int:
@@ -180,15 +172,6 @@ def _width(source: Store) -> int:
         if record.features is None or record.features.shape[1]:
             return 0 if record.features is None else record.features.shape[1]
     return 0
-
-
-def _part_name(key: str) -> str:
-    return f"{STATE}/parts/{hashlib.sha256(ascii(key).encode()).hexdigest()[:24]}"
-
-
-def _encode_part(record: Record, features: np.ndarray | None) -> bytes:
-    new = {} if features is None else {"features": features}
-    return npz_bytes(size=record.size or (), image_name=record.image_name or "", **new)
 
 
 def _write_whole(path: str, content: bytes) -> None:

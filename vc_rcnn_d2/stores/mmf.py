@@ -3,14 +3,15 @@
 import io
 import pickle
 from collections.abc import Collection, Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from ..files import unpickle
+from ..pickles import unpickle
 from .directory import DirectoryStore
-from .format import FolderFormat, file_stem, npy_bytes
+from .format import FolderFormat, npy_bytes
+from .keys import bare_stem, file_stem
 from .record import Record
 
 INFO = "_info.npy"
@@ -47,8 +48,7 @@ def _encode(record: Record) -> dict[str, bytes]:
     # MMF pins NumPy 1, which knows this module only by its old name. NumPy 2 knows both.
     pickled = pickle.dumps(np.array(info, dtype=object), protocol=2)
     buffer.write(pickled.replace(b"cnumpy._core.multiarray\n", b"cnumpy.core.multiarray\n"))
-    name = PurePosixPath((record.image_name or record.key).replace("\\", "/")).name
-    stem = file_stem(name.partition(".")[0])
+    stem = file_stem(bare_stem(record.image_name or record.key))
     return {f"/{stem}.npy": npy_bytes(features), f"/{stem}{INFO}": buffer.getvalue()}
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .directory import DirectoryStore
-from .format import FolderFormat, file_stem, npy_bytes
+from .format import FolderFormat, npy_bytes
+from .keys import file_stem
 from .record import Record
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from .directory import DirectoryStore
 from .format import FolderFormat, npz_bytes
-from .record import Record, integer_id
+from .keys import integer_id
+from .record import Record
 
 
 class NpzStore(DirectoryStore):

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from ..errors import reading
-from ..files import unpickle
-from .record import Record, Store, as_boxes, key_of_id
+from ..pickles import unpickle
+from .keys import key_of_id
+from .record import Record, Store, as_boxes
 
 _XYXY, _XYWH = 0, 1  # Detectron2's BoxMode
 

@@ -1,11 +1,10 @@
 """The record type in which every reader and writer meets, and what a reader provides."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from ..errors import InputError, reading
 
 MAX_BOXES = 10_000
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif"}
 
 
 @dataclass
@@ -23,9 +21,7 @@ class Record:
     key: str
     boxes: np.ndarray | None = None  # float32 (N, 4): x1, y1, x2, y2 in pixels
     features: np.ndarray | None = None  # float32 (N, D)
-    size: tuple[int, int] | None = (
-        None  # Width and height of the image that the boxes were made for
-    )
+    size: tuple[int, int] | None = None  # Width and height of the image that the boxes are for
     image_name: str | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # Such as a detector's cls_prob
 
@@ -86,6 +82,10 @@ class Store(ABC):
             with suppress(InputError):
                 yield self.read(key, with_features)
 
+    def first(self, with_features: bool = True) -> Record | None:
+        """The first readable record, which shows what kind of store this is."""
+        return next(self.readable(self.names, with_features), None)
+
     def _add(self, key: str, name: str | None = None) -> None:
         if key in self.names:
             raise InputError(f"{self.path} has image {key} twice. Remove one, or split the source.")
@@ -101,30 +101,3 @@ def as_boxes(values: object) -> np.ndarray:
     if len(boxes) > MAX_BOXES:
         raise ValueError(f"{len(boxes)} boxes, and the limit is {MAX_BOXES} for one image")
     return boxes
-
-
-def key_of_id(image_id: object) -> str:
-    """9, 9.0 and "9" are one id."""
-    if isinstance(image_id, float) and image_id.is_integer():
-        image_id = int(image_id)
-    return str(image_id)
-
-
-def key_of_name(name: str) -> str:
-    """The id in a file name: COCO's names stand for their number, and others for themselves."""
-    stem = without_image_suffix(name)
-    coco = re.fullmatch(r"(?:.*/)?(?:COCO_\w+?\d{4}_)?(\d{12})", stem, re.IGNORECASE | re.ASCII)
-    return str(int(coco[1])) if coco else stem
-
-
-def without_image_suffix(name: str) -> str:
-    stem, dot, suffix = name.rpartition(".")
-    return stem if dot and f".{suffix.lower()}" in IMAGE_SUFFIXES else name
-
-
-def integer_id(key: str) -> int:
-    """The id as VQA and captioning loaders parse it: the number after the last underscore."""
-    digits = PurePosixPath(key).name.rpartition("_")[2]
-    if not (digits.isascii() and digits.isdigit()):
-        raise InputError(f"This format needs integer image ids, not {key!r}. Use --format npy.")
-    return int(digits)

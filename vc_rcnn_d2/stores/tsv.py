@@ -2,18 +2,20 @@
 
 import base64
 import codecs
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
 from .format import FileFormat
-from .record import Record, Store, key_of_name, without_image_suffix
+from .keys import key_of_name, without_image_suffix
+from .record import Record, Store
 
 MAX_LINE_BYTES = 256 << 20
+_HEAD_BYTES = 1 << 14  # Holds all but the features of a line of 100 boxes.
 _LABELS = {"objects_id": "<i8", "objects_conf": "<f4", "attrs_id": "<i8", "attrs_conf": "<f4"}
 
 
@@ -31,7 +33,7 @@ class _Line(NamedTuple):
 
 
 class TsvStore(Store):
-    """One pass notes where each line is; a record is then read from there."""
+    """A scan notes where each line is; a record is then read from there."""
 
     def __init__(self, path: Path, shards: Sequence[Path]) -> None:
         super().__init__(path)
@@ -41,11 +43,10 @@ class TsvStore(Store):
             self._index(shard)
 
     def _index(self, shard: Path) -> None:
-        with open(shard, "rb", buffering=1 << 20) as file:
-            end = file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1):
-                offset, end = end, end + len(line)
-                if len(line) == MAX_LINE_BYTES:
+        with open(shard, "rb", buffering=_HEAD_BYTES) as file:
+            file.seek(3 if file.read(3) == codecs.BOM_UTF8 else 0)
+            for number, (offset, line, length) in enumerate(_scan(file), 1):
+                if length > MAX_LINE_BYTES:
                     raise InputError(
                         f"{shard}, line {number} is over the limit of 256 MB. Is it a TSV?"
                     )
@@ -55,7 +56,7 @@ class TsvStore(Store):
                 text = name.decode(errors="replace").strip('" ')
                 key = key_of_name(text) if tab and text else f"{shard.name}:{number}"
                 self.names.setdefault(key, text if tab and text and text != key else None)
-                place = _Line(shard, number, offset, line.rfind(b"\t") + 1, len(line))
+                place = _Line(shard, number, offset, line.rfind(b"\t") + 1, length)
                 self._lines[key] = (*self._lines.get(key, ()), place)
 
     def load(self, key: str, with_features: bool) -> Record:
@@ -71,6 +72,34 @@ class TsvStore(Store):
 
     def files(self) -> Iterable[Path]:
         return self._shards
+
+
+def _scan(file: BinaryIO) -> Iterator[tuple[int, bytes, int]]:
+    """Each line's offset, its text at least up to its features, and its length.
+
+    Lines with equally many boxes have equally long features, so most of a file is jumped over.
+    """
+    feature_lengths: dict[tuple[object, ...], int] = {}
+    while line := file.readline(_HEAD_BYTES):
+        offset = file.tell() - len(line)
+        if not line.endswith(b"\n"):
+            kind, before_features = _kind(line), line.rfind(b"\t") + 1
+            if kind in feature_lengths:
+                length = before_features + feature_lengths[kind]
+                file.seek(offset + length - 1)
+                if file.read(1) == b"\n":
+                    yield offset, line, length
+                    continue
+                file.seek(offset + len(line))
+            line += file.readline(MAX_LINE_BYTES)
+            feature_lengths[_kind(line)] = len(line) - line.rfind(b"\t") - 1
+        yield offset, line, len(line)
+
+
+def _kind(line: bytes) -> tuple[object, ...]:
+    """The number of columns, and that of boxes."""
+    fields = line.split(b"\t", 10)
+    return len(fields), *fields[-3:-2]
 
 
 def _parse(key: str, fields: list[bytes], with_features: bool) -> Record:

@@ -38,5 +38,5 @@ def verify(store: Store, boxes: Store) -> Iterator[Failure | None]:
 
 
 def _has_boxes(store: Store) -> bool:
-    first = next(store.readable(store.names, with_features=False), None)
+    first = store.first(with_features=False)
     return first is not None and first.boxes is not None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ..files import UNFINISHED, write_text
+from ..files import remove_unfinished, write_text
 
 FINAL = "model_final.pth"
 _POINTER = "last_checkpoint"
@@ -19,8 +19,7 @@ def last_checkpoint(directory: Path) -> Path | None:
 
 def keep_checkpoint(directory: Path, name: str, save: Callable[[Path], None], kept: int) -> None:
     """Save, point to the new file, and only then remove older ones."""
-    for leftover in directory.glob(f".*{UNFINISHED}"):
-        leftover.unlink()
+    remove_unfinished(directory)
     save(directory / name)
     write_text(directory / _POINTER, name)
     for old in _periodic(directory)[: -max(kept, 1)]:

@@ -71,8 +71,7 @@ class SamplePredictions(HookBase):
         trainer.network.train()
         pixels = sample["image"].permute(1, 2, 0).numpy()
         rgb = pixels[:, :, ::-1] if trainer.cfg.INPUT.FORMAT == "BGR" else pixels
-        classes = Metadata(
-            thing_classes=[name.replace("$", r"\$") for name in trainer.dataset.class_names]
-        )
-        drawn = Visualizer(rgb, classes).draw_instance_predictions(predicted.to("cpu"))
+        names = [name.replace("$", r"\$") for name in trainer.dataset.class_names]
+        canvas = Visualizer(rgb, Metadata(thing_classes=names))
+        drawn = canvas.draw_instance_predictions(predicted.to("cpu"))
         trainer.storage.put_image("self predictions", drawn.get_image().transpose(2, 0, 1))

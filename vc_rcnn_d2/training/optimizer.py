@@ -1,39 +1,66 @@
 """SGD or AdamW, as one fused update over a few groups of parameters."""
 
 from collections import defaultdict
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import nn
+from torch.optim import Optimizer
 
-from ..weights.weights import TRUNK
+from ..weights.parts import ATTENTION, TRUNK
+
+Moments = dict[str, dict[str, Any]]
 
 
-def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
     solver = cfg.SOLVER
     by_settings = defaultdict(list)
     for name, parameter in model.named_parameters():
-        rate = solver.BASE_LR * (solver.TRUNK_LR_FACTOR if name.startswith(TRUNK) else 1)
-        decay = solver.WEIGHT_DECAY
-        if ".norm." in name:
-            decay = solver.WEIGHT_DECAY_NORM
-        elif name.endswith(".bias"):
-            rate *= solver.BIAS_LR_FACTOR
-            decay = decay if solver.WEIGHT_DECAY_BIAS is None else solver.WEIGHT_DECAY_BIAS
         if parameter.requires_grad:
-            # The part's name keeps a group's members the same when a resumed run changes a rate.
-            kind = name.startswith(TRUNK), ".norm." in name, name.endswith(".bias")
-            by_settings[rate, decay, kind].append(parameter)
+            by_settings[_rate(solver, name), _weight_decay(solver, name)].append(parameter)
     groups = [
         {"params": parameters, "lr": rate, "weight_decay": decay}
-        for (rate, decay, _), parameters in by_settings.items()
+        for (rate, decay), parameters in by_settings.items()
     ]
-    optimizer: torch.optim.Optimizer
     if solver.OPTIMIZER == "adamw":
-        optimizer = torch.optim.AdamW(groups, fused=True)
-    else:
-        optimizer = torch.optim.SGD(
-            groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True
-        )
-    return maybe_add_gradient_clipping(cfg, optimizer)
+        return maybe_add_gradient_clipping(cfg, torch.optim.AdamW(groups, fused=True))
+    sgd = torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True)
+    return maybe_add_gradient_clipping(cfg, sgd)
+
+
+def moments_by_name(optimizer: Optimizer, model: nn.Module) -> Moments:
+    """torch keeps them by position, which moves when a resumed run changes one part's rate."""
+    names = _names_in_order(optimizer, model)
+    return {names[place]: own for place, own in optimizer.state_dict()["state"].items()}
+
+
+def load_moments(optimizer: Optimizer, model: nn.Module, moments: Moments) -> None:
+    places = {name: place for place, name in enumerate(_names_in_order(optimizer, model))}
+    state = {places[name]: own for name, own in moments.items()}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def _names_in_order(optimizer: Optimizer, model: nn.Module) -> list[str]:
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    return [names[one] for group in optimizer.param_groups for one in group["params"]]
+
+
+def _rate(solver: CfgNode, name: str) -> float:
+    rate = solver.BASE_LR
+    if name.startswith(TRUNK):
+        rate *= solver.TRUNK_LR_FACTOR
+    if name.startswith(ATTENTION) and solver.OPTIMIZER == "adamw":
+        rate *= solver.ADAMW_ATTENTION_LR_FACTOR
+    if name.endswith(".bias") and ".norm." not in name:
+        rate *= solver.BIAS_LR_FACTOR
+    return rate
+
+
+def _weight_decay(solver: CfgNode, name: str) -> float:
+    if ".norm." in name:
+        return solver.WEIGHT_DECAY_NORM
+    if name.endswith(".bias") and solver.WEIGHT_DECAY_BIAS is not None:
+        return solver.WEIGHT_DECAY_BIAS
+    return solver.WEIGHT_DECAY

@@ -11,9 +11,9 @@ from detectron2.engine import TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
-from ..config import silence_iopath
 from ..errors import InputError
 from ..files import try_lock, write_json, write_text
+from ..recipes import silence_iopath
 from ..runtime import reuse_freed_memory
 from .run import DATA_FILES, Run
 from .trainer import VCTrainer
@@ -35,9 +35,8 @@ def train(run: Run, brief: bool = False) -> None:
         if comm.is_main_process():
             write_text(directory / "config.yaml", run.cfg.dump())
             write_json(directory / DATA_FILES, run.data_files)
-            write_text(
-                directory / "trained_on.txt", "\n".join(trainer.description.trained_on) + "\n"
-            )
+            ids = "".join(f"{key}\n" for key in trainer.description.trained_on)
+            write_text(directory / "trained_on.txt", ids)
         if trainer.start_iter < trainer.max_iter:
             trainer.train()
         else:

@@ -18,7 +18,7 @@ from ..dictionary import Dictionary
 from ..errors import InputError, reading
 from ..runtime import resolve_precision
 from ..weights import Weights, load_into, read_weights
-from ..weights.fitting import CONTEXT_PREDICTOR, EVERYTHING, FEATURE_PARTS, SELF_PREDICTOR
+from ..weights.parts import BOX_HEAD, CONTEXT_PREDICTOR, EVERYTHING, FPN, SELF_PREDICTOR, TRUNK
 from .checkpoints import last_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -62,11 +62,8 @@ class Run:
     def _parts_to_load(self, weights: Weights) -> Sequence[str]:
         if self.resumed or self.training is None:
             return EVERYTHING
-        trunk, *rest = FEATURE_PARTS
-        parts = [
-            trunk,
-            *(part for part in rest if any(key.startswith(part) for key in weights.state)),
-        ]
+        parts = [TRUNK]
+        parts += [part for part in (FPN, BOX_HEAD) if any(part in key for key in weights.state)]
         described = weights.description
         if described is not None and described.class_names == self.class_names:
             parts.append(SELF_PREDICTOR)
@@ -83,20 +80,8 @@ def plan_run(
     """With no `training`, the run only evaluates."""
     cfg = cfg.clone()
     cfg.defrost()
-    for key, choices in _CHOICES.items():
-        if attrgetter(key)(cfg) not in choices:
-            raise InputError(f"{key} must be {' or '.join(map(str, choices))}.")
-    if not 0 <= cfg.MODEL.VC.WARMUP_FRACTION < 1 or cfg.SOLVER.MAX_ITER < 1:
-        raise InputError(
-            "MODEL.VC.WARMUP_FRACTION must be in [0, 1), and SOLVER.MAX_ITER positive."
-        )
-    if cfg.MODEL.VC.NCC.ENABLED and cfg.MODEL.VC.CONTEXT != "intervention":
-        raise InputError("MODEL.VC.NCC needs the dictionary: set MODEL.VC.CONTEXT to intervention.")
-    if not torch.cuda.is_available():
-        cfg.MODEL.DEVICE = "cpu"
-    if cfg.MODEL.RESNETS.DEPTH < 50:
-        cfg.MODEL.RESNETS.RES2_OUT_CHANNELS = 64  # The only width that basic blocks have.
-    cfg.SOLVER.STEPS = tuple(step for step in cfg.SOLVER.STEPS if step < cfg.SOLVER.MAX_ITER)
+    _check_config(cfg)
+    _complete_config(cfg)
 
     last = last_checkpoint(Path(cfg.OUTPUT_DIR))
     if last and training is not None and not resume:
@@ -109,7 +94,6 @@ def plan_run(
     weights = read_weights(source) if source else None
     if weights is not None:
         _adopt_settings(cfg, weights)
-    Preparation.from_config(cfg)
 
     described = weights.description if weights else None
     if training is not None:
@@ -125,6 +109,35 @@ def plan_run(
         dictionary = Dictionary.load(vc.DICTIONARY, vc.PRIOR).ordered_as(class_names, vc.DICTIONARY)
     aligned = [dataset.in_classes(class_names) for dataset in validation]
     return Run(cfg, class_names, training, aligned, weights, resumed, dictionary)
+
+
+def _check_config(cfg: CfgNode) -> None:
+    for key, choices in _CHOICES.items():
+        if attrgetter(key)(cfg) not in choices:
+            raise InputError(f"{key} must be {' or '.join(map(str, choices))}.")
+    if cfg.SOLVER.MAX_ITER < 1:
+        raise InputError("SOLVER.MAX_ITER must be at least 1.")
+    vc = cfg.MODEL.VC
+    for key in ("WARMUP_FRACTION", "NCC.DROPPED_SHARE"):
+        if not 0 <= attrgetter(key)(vc) < 1:
+            raise InputError(f"MODEL.VC.{key} must be at least 0 and below 1.")
+    if vc.NCC.ENABLED and vc.CONTEXT != "intervention":
+        raise InputError("MODEL.VC.NCC needs the dictionary: set MODEL.VC.CONTEXT to intervention.")
+    Preparation.from_config(cfg)  # It checks its own keys.
+
+
+def _complete_config(cfg: CfgNode) -> None:
+    """Set what follows from the machine, the depth and the run's length."""
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    if cfg.MODEL.RESNETS.DEPTH < 50:
+        cfg.MODEL.RESNETS.RES2_OUT_CHANNELS = 64  # The only width that basic blocks have.
+    solver = cfg.SOLVER
+    solver.STEPS = tuple(step for step in solver.STEPS if step < solver.MAX_ITER)
+    # The rate rises to meet the cosine, so at the cosine's end it would never leave zero.
+    if solver.LR_SCHEDULER_NAME == "WarmupCosineLR" and solver.WARMUP_ITERS > solver.MAX_ITER // 2:
+        solver.WARMUP_ITERS = solver.MAX_ITER // 2
+        logger.info(f"Shortened SOLVER.WARMUP_ITERS to {solver.WARMUP_ITERS}, half of the run.")
 
 
 def _adopt_settings(cfg: CfgNode, weights: Weights) -> None:

@@ -1,6 +1,5 @@
 """Detectron2's trainer, with exact resume, bfloat16, and any number of CPU or GPU processes."""
 
-import hashlib
 import logging
 import math
 from contextlib import AbstractContextManager
@@ -16,12 +15,13 @@ from torch.nn.parallel import DistributedDataParallel
 from ..confounders.colliders import pair_mask
 from ..data.loading import ModelInput, training_loader
 from ..distributed import on_termination, sum_over_processes
-from ..errors import InputError, listing
+from ..errors import InputError, listing, reading
 from ..runtime import DTYPES, computing_in
 from ..weights import Description, save_checkpoint
 from .checkpoints import FINAL, keep_checkpoint
 from .hooks import Checkpoints, SamplePredictions, Warmup
-from .optimizer import build_optimizer
+from .optimizer import build_optimizer, load_moments, moments_by_name
+from .resuming import checked_identity, saved_state
 from .run import Run, training_precision
 from .validation import validate
 
@@ -37,10 +37,10 @@ class VCTrainer(DefaultTrainer):
         cfg = self.cfg
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise InputError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
-        saved = self._saved_state()
+        saved = saved_state(run)
         if cfg.SEED < 0:
             cfg.SEED = saved["identity"]["SEED"] if saved else int(comm.shared_random_seed())
-        self.identity = self._identity(saved)
+        self.identity = checked_identity(cfg, self.dataset, saved)
         self.start_iter, self.max_iter = saved.get("steps_done", 0), cfg.SOLVER.MAX_ITER
         self.precision = training_precision(cfg)
         self.stopping = self._signalled = False
@@ -132,7 +132,7 @@ class VCTrainer(DefaultTrainer):
             "warmup_steps": self.warmup_steps,
             "identity": self.identity,
             "dropped_pairs": self.dropped_pairs,
-            "optimizer": self.optimizer.state_dict()["state"],
+            "optimizer": moments_by_name(self.optimizer, self.network),
         }
         name = FINAL if steps_done == self.max_iter else f"model_{steps_done - 1:07d}.pth"
         keep_checkpoint(
@@ -142,38 +142,6 @@ class VCTrainer(DefaultTrainer):
             self.cfg.SOLVER.CHECKPOINTS_KEPT,
         )
         logger.info(f"Saved {Path(self.cfg.OUTPUT_DIR, name)}")
-
-    def _saved_state(self) -> dict[str, Any]:
-        weights = self.run.weights
-        if not (self.run.resumed and weights):
-            return {}
-        if weights.training_state is None:
-            raise InputError(
-                f"{weights.source} holds no training state to resume. Give it as MODEL.WEIGHTS, "
-                "with another OUTPUT_DIR."
-            )
-        return weights.training_state
-
-    def _identity(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """What a resumed run must share with its first part. Rates and lengths may change."""
-        labels = hashlib.sha256(repr(self.dataset.class_names).encode())
-        for image in self.dataset.images:
-            labels.update(image.key.encode() + image.boxes.tobytes() + image.classes.tobytes())
-        identity = {
-            "SEED": self.cfg.SEED,
-            "SOLVER.IMS_PER_BATCH": self.cfg.SOLVER.IMS_PER_BATCH,
-            "SOLVER.OPTIMIZER": self.cfg.SOLVER.OPTIMIZER,
-            "MODEL.BACKBONE.FREEZE_AT": self.cfg.MODEL.BACKBONE.FREEZE_AT,
-            "MODEL.VC.NCC.ENABLED": self.cfg.MODEL.VC.NCC.ENABLED,
-            "training data": labels.hexdigest()[:16],
-        }
-        before = saved.get("identity", identity)
-        if changed := [f"{key} was {was}" for key, was in before.items() if identity[key] != was]:
-            raise InputError(
-                f"The run in {self.cfg.OUTPUT_DIR} cannot be resumed with other settings. Restore "
-                f"them, or fine-tune from its checkpoint in another OUTPUT_DIR.{listing(changed)}"
-            )
-        return identity
 
     def _describe(self) -> Description:
         earlier = self.run.weights.description if self.run.weights else None
@@ -193,9 +161,11 @@ class VCTrainer(DefaultTrainer):
             return 0
         return int(self.cfg.MODEL.VC.WARMUP_FRACTION * self.max_iter)
 
-    def _restore_optimizer(self, moments: dict[int, Any]) -> None:
+    def _restore_optimizer(self, moments: dict[str, Any]) -> None:
         """Moments come from the checkpoint, and rates from the config, which may lower them."""
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        remedy = "Give the checkpoint as MODEL.WEIGHTS, with another OUTPUT_DIR."
+        with reading(f"The optimizer's state in {self.cfg.OUTPUT_DIR}", remedy):
+            load_moments(self.optimizer, self.network, moments)
         self.scheduler.last_epoch = min(self.start_iter, self.max_iter - 1)
         for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
             group["lr"] = rate

@@ -6,11 +6,13 @@ import torch
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from torch import Tensor
 
-from ..config import RECIPES, load_config, override
+from ..config import override
 from ..errors import reading
+from ..recipes import RECIPES, load_config
 from .checkpoint import Description
 from .imagenet import trunk_key
-from .weights import TRUNK, Weights
+from .parts import FPN, TRUNK
+from .weights import Weights
 
 _SETTINGS = {
     "INPUT.FORMAT": "BGR",
@@ -66,7 +68,6 @@ def _our_key(key: str) -> str:
         return trunk_key(key.removeprefix("backbone.body."))
     layer, _, kind = key.rpartition(".")
     if fpn := re.fullmatch(r"backbone\.fpn\.fpn_(inner|layer)(\d)", layer):
-        return (
-            f"backbone.fpn_{'lateral' if fpn[1] == 'inner' else 'output'}{int(fpn[2]) + 1}.{kind}"
-        )
+        role = "lateral" if fpn[1] == "inner" else "output"
+        return f"{FPN}{role}{int(fpn[2]) + 1}.{kind}"
     return f"{_HEADS.get(layer, layer)}.{kind}"

@@ -1,6 +1,8 @@
 """Our checkpoint: Detectron2's layout, plus all that is needed to rebuild the model."""
 
+import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,6 +53,13 @@ class Description:
         return cfg
 
 
+def fingerprint(settings: str, state: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for _, tensor in sorted(state.items()):
+        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
 def portable_state(model: nn.Module) -> dict[str, Tensor]:
     state = model.state_dict()  # Changed in place, to keep the layer versions that it carries.
     for key, tensor in state.items():
@@ -67,6 +76,10 @@ def save_checkpoint(
     content = {"model": portable_state(model), DESCRIPTION_KEY: description.to_plain()}
     if training_state is not None:
         content["training"] = training_state
+    save_tensors(path, content)
+
+
+def save_tensors(path: Path, content: dict[str, Any]) -> None:
     with atomic(path) as scratch, open(scratch, "wb") as file:
         try:
             torch.save(content, file)

@@ -1,6 +1,5 @@
 """Putting weights into a model, strictly: what does not fit is an error, never a warning."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,29 +10,19 @@ from detectron2.modeling import build_model
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..config import load_config, override
+from ..config import override
 from ..errors import InputError, listing, reading
 from ..files import StrPath
-from .checkpoint import Description
+from ..recipes import load_config
+from .checkpoint import Description, fingerprint
+from .parts import EVERYTHING, FEATURE_PARTS
 from .reading import read_weights
-from .weights import TRUNK, Weights
-
-FEATURE_PARTS = (TRUNK, "backbone.fpn_", "roi_heads.box_head.")
-SELF_PREDICTOR, CONTEXT_PREDICTOR = "roi_heads.self_predictor.", "roi_heads.context_predictor."
-EVERYTHING = ("",)
+from .weights import Weights
 
 
 def load_into(model: nn.Module, weights: Weights, parts: Sequence[str] = EVERYTHING) -> None:
     """Load every tensor whose key starts with one of `parts`; both sides must have just those."""
-
-    def within(state: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {
-            key: tensor
-            for key, tensor in state.items()
-            if key.startswith(tuple(parts)) and not key.endswith("num_batches_tracked")
-        }
-
-    needed, given = within(model.state_dict()), within(weights.state)
+    needed, given = _within(model.state_dict(), parts), _within(weights.state, parts)
     misfits = [
         *(
             f"{key} is {tuple(given[key].shape)}, and the model needs {tuple(needed[key].shape)}"
@@ -51,6 +40,14 @@ def load_into(model: nn.Module, weights: Weights, parts: Sequence[str] = EVERYTH
         )
     for key, tensor in given.items():
         needed[key].copy_(tensor)
+
+
+def _within(state: dict[str, Tensor], parts: Sequence[str]) -> dict[str, Tensor]:
+    return {
+        key: tensor
+        for key, tensor in state.items()
+        if key.startswith(tuple(parts)) and not key.endswith("num_batches_tracked")
+    }
 
 
 class _WithoutInitialisation(TorchFunctionMode):
@@ -80,11 +77,7 @@ class TrainedModel:
             [cfg.MODEL.ROI_BOX_HEAD.POOLER_TYPE, cfg.MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO],
             [cfg.MODEL.RESNETS.STRIDE_IN_1X1, cfg.MODEL.FPN.FUSE_TYPE],
         )
-        digest = hashlib.sha256(json.dumps(settings).encode())
-        for key, tensor in sorted(self.model.state_dict().items()):
-            if key.startswith(FEATURE_PARTS):
-                digest.update(tensor.contiguous().numpy().data)
-        return digest.hexdigest()
+        return fingerprint(json.dumps(settings), _within(self.model.state_dict(), FEATURE_PARTS))
 
 
 @torch.inference_mode(False)

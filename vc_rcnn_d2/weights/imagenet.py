@@ -8,7 +8,8 @@ from detectron2.checkpoint.c2_model_loading import convert_c2_detectron_names
 from torch import Tensor
 
 from ..errors import InputError
-from .weights import TRUNK, Weights
+from .parts import TRUNK
+from .weights import Weights
 
 _TORCHVISION_PIXELS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _MSRA = {
@@ -45,8 +46,8 @@ def convert(source: str, state: dict[str, Tensor], content: dict[str, Any]) -> W
     pixels = _TORCHVISION_PIXELS | content.get("pretrained_cfg", {})
     settings = {
         "INPUT.FORMAT": "RGB",
-        "MODEL.PIXEL_MEAN": [255 * value for value in pixels["mean"]],
-        "MODEL.PIXEL_STD": [255 * value for value in pixels["std"]],
+        "MODEL.PIXEL_MEAN": [round(255 * value, 9) for value in pixels["mean"]],
+        "MODEL.PIXEL_STD": [round(255 * value, 9) for value in pixels["std"]],
         "MODEL.RESNETS.STRIDE_IN_1X1": False,
     }
     return Weights(source, trunk, settings)

@@ -11,9 +11,10 @@ import safetensors.torch
 import torch
 from detectron2.utils.file_io import PathManager
 
-from ..config import silence_iopath
 from ..errors import InputError, reading
-from ..files import StrPath, read_json, unpickle
+from ..files import StrPath, read_json
+from ..pickles import unpickle
+from ..recipes import silence_iopath
 from . import authors, imagenet
 from .checkpoint import DESCRIPTION_KEY, Description
 from .weights import Weights
@@ -38,12 +39,10 @@ def read_weights(name: StrPath) -> Weights:
     path = _locate(source)
     with reading(source, "Give a whole, trusted .pth, .pkl or .safetensors weights file."):
         content = _decode(path)
-        stored = (
-            content.get("model") or content.get("blobs") or content.get("state_dict") or content
-        )
+        inner = content.get("model") or content.get("blobs") or content.get("state_dict")
         state = {
             key.removeprefix("module."): torch.as_tensor(value)
-            for key, value in stored.items()
+            for key, value in (inner or content).items()
             if hasattr(value, "shape")
         }
 

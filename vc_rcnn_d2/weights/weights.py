@@ -7,8 +7,6 @@ from torch import Tensor
 
 from .checkpoint import Description
 
-TRUNK = "backbone.bottom_up."
-
 
 @dataclass
 class Weights:

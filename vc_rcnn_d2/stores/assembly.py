@@ -1,0 +1,62 @@
+"""A format with one file for all images.
+
+Such a file cannot survive a kill, so new features are kept as parts until all are there.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from ..files import atomic, read_json, remove_unfinished, write_json
+from .format import FileFormat, npz_bytes
+from .output import PUBLISHED, STATE, Output
+from .record import Record
+
+
+class Assembly:
+    def __init__(self, output: Output, layout: FileFormat) -> None:
+        self._output, self._layout = output, layout
+        self._paths, self._mark = layout.paths(output.path), output.state / PUBLISHED
+
+    def encode_part(self, record: Record, features: np.ndarray | None) -> dict[str, bytes]:
+        """What the source does not hold, named by what follows the output's path."""
+        new = {} if features is None else {"features": features}
+        content = npz_bytes(size=record.size or (), image_name=record.image_name or "", **new)
+        return {_part_name(record.key): content}
+
+    def read_part(self, record: Record) -> tuple[Record, np.ndarray | None]:
+        """The arguments of `encode_part` again, given the source's record."""
+        with np.load(f"{self._output.path}{_part_name(record.key)}") as part:
+            size, name = tuple(part["size"].tolist()) or None, part["image_name"].item() or None
+            return replace(record, size=size, image_name=name), part.get("features")
+
+    def remove_parts(self) -> None:
+        shutil.rmtree(self._output.state / "parts", ignore_errors=True)
+
+    def is_published(self, keys: Iterable[str]) -> bool:
+        return self._mark.exists() and read_json(self._mark) == self._publication(keys)
+
+    def publish(self, keys: Collection[str], records: Iterable[Record]) -> None:
+        state = self._output.state
+        remove_unfinished(state)
+        with ExitStack() as stack:
+            scratch = [stack.enter_context(atomic(path, state)) for path in self._paths]
+            self._layout.write(scratch, records, len(keys))
+            write_json(self._mark, {})  # From here on the files are ours, though not vouched for.
+        write_json(self._mark, self._publication(keys))
+
+    def _publication(self, keys: Iterable[str]) -> dict[str, object]:
+        sizes = [path.exists() and path.stat().st_size for path in self._paths]
+        return {"images": _digest(sorted(keys)), "sizes": sizes}
+
+
+def _part_name(key: str) -> str:
+    return f"{STATE}/parts/{_digest(key)[:24]}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()

@@ -1,0 +1,11 @@
+"""The parts of the model, as the starts of their state-dict keys."""
+
+TRUNK = "backbone.bottom_up."
+FPN = "backbone.fpn_"
+BOX_HEAD = "roi_heads.box_head."
+SELF_PREDICTOR = "roi_heads.self_predictor."
+CONTEXT_PREDICTOR = "roi_heads.context_predictor."
+ATTENTION = f"{CONTEXT_PREDICTOR}intervention."
+
+FEATURE_PARTS = (TRUNK, FPN, BOX_HEAD)
+EVERYTHING = ("",)
