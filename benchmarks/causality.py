@@ -29,6 +29,8 @@ from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.report.figures import pair_figures, png
 from vc_rcnn_d2.training import plan_run, train
 
+from .data import add_argument, located
+
 SEEDS = range(3)
 
 
@@ -39,7 +41,7 @@ def peak_gb() -> float:
 def counting(data: Path, folder: Path) -> None:
     things = [category for category in COCO_CATEGORIES if category["isthing"]]
     numbers = {category["id"]: place for place, category in enumerate(things)}
-    with gzip.open(data / "coco-train2017-labels.jsonl.gz") as lines:
+    with gzip.open(located(data, "coco-train2017-labels.jsonl.gz")) as lines:
         labels = [[numbers[one] for one in json.loads(line)["category_ids"]] for line in lines]
     started = time.perf_counter()
     effects = intervene(labels, [category["name"] for category in things])
@@ -58,7 +60,7 @@ def counting(data: Path, folder: Path) -> None:
 
 def ncc(data: Path, folder: Path) -> None:
     pairs = []
-    for line in (data / "tuebingen/pairmeta.txt").read_text().splitlines():
+    for line in located(data, "tuebingen/pairmeta.txt").read_text().splitlines():
         name, *ends, weight = line.split()
         if ends[0] == ends[1] and ends[2] == ends[3]:
             columns = int(ends[0]) - 1, int(ends[2]) - 1
@@ -127,7 +129,7 @@ if __name__ == "__main__":
     cases = {case.__name__: case for case in (counting, ncc, scenes, crowded)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    add_argument(parser)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         cases[arguments.case](arguments.data, Path(scratch))

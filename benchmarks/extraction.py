@@ -31,6 +31,7 @@ from .race import Result, Round, hardware, print_table, race
 
 ON_GPU = torch.cuda.device_count() > 0
 PHOTOGRAPHS = 48
+SLOW = ("stock", "ours, Python call", "ours, fp32")
 
 
 @dataclass(frozen=True)
@@ -197,9 +198,6 @@ def run_case(arguments: argparse.Namespace, model: str, name: str, folder: Path)
         for who, result in results.items()
     ]
     print_table(f"{title}, {CASES[name].title}; {hardware()}", rows)
-
-
-SLOW = ("stock", "ours, Python call", "ours, fp32")
 
 
 def timings(result: Result, results: dict[str, Result]) -> dict[str, str]:

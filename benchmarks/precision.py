@@ -1,9 +1,6 @@
-"""Self top-1 of a checkpoint on labelled boxes, in each precision.
+"""Self top-1 of a checkpoint on labelled boxes, in each precision."""
 
-python -m benchmarks.precision model_final.pth TRAIN_JSON VAL_JSON IMAGES
-"""
-
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +12,10 @@ from vc_rcnn_d2.data.datasets import load_coco
 from vc_rcnn_d2.weights import read_weights
 
 if __name__ == "__main__":
-    weights, *files, images = map(Path, sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("weights", "train_json", "val_json", "images"):
+        parser.add_argument(name, type=Path)
+    weights, *files, images = vars(parser.parse_args()).values()
     names = read_weights(weights).description.class_names
     training, validation = (load_coco(file, [images]).in_classes(names) for file in files)
     classes, exact = np.concatenate([image.classes for image in validation.images]), None

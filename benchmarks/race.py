@@ -90,6 +90,7 @@ def hardware() -> str:
 
 
 def print_table(title: str, rows: list[dict[str, str]]) -> None:
-    print(f"\n{title}\n\n| {' | '.join(rows[0])} |\n|{'---|' * len(rows[0])}")
-    for row in rows:
-        print(f"| {' | '.join(row.values())} |", flush=True)
+    # Not at the top: every contender imports this module, and SciPy would count as its memory.
+    from vc_rcnn_d2.evaluation.intervals import table
+
+    print(f"\n{title}\n\n{table(rows)}", flush=True)

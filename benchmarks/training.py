@@ -25,6 +25,7 @@ from vc_rcnn_d2.training import Run, VCTrainer, plan_run
 from vc_rcnn_d2.weights import read_weights
 
 from . import workload
+from .data import located
 from .race import Round, hardware, print_table, race
 
 ON_GPU = torch.cuda.device_count() > 0
@@ -127,6 +128,7 @@ def main() -> None:
     workload.add_arguments(parser)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     arguments = parser.parse_args()
+    located(arguments.data, "coco-full-size/instances.json")
     for place, model in enumerate(arguments.models):
         for case in arguments.cases:
             if place > 0 and case != "step":

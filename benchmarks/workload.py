@@ -14,14 +14,11 @@ from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.stores import open_store
 from vc_rcnn_d2.weights import Description, load_trained, save_checkpoint
 
+from .data import add_argument, located
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        type=Path,
-        default=Path("../shared/data"),
-        help="holds coco-full-size/{images,instances.json} and a bottom-up/*.tsv of 36-box sets",
-    )
+    add_argument(parser)
     parser.add_argument(
         "--models",
         nargs="+",
@@ -34,9 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def write_model(model: str, short_side: int, path: Path) -> str:
     """Save the model with this input size, and return a name for it."""
     if model.isdigit():
-        cfg = load_config(
-            "vc_R_101_FPN.yaml", ["MODEL.RESNETS.DEPTH", model, "MODEL.DEVICE", "cpu"]
-        )
+        cfg = load_config("vc_R_101_FPN.yaml")
+        cfg.MODEL.RESNETS.DEPTH, cfg.MODEL.DEVICE = int(model), "cpu"
         cfg.MODEL.PIXEL_STD = [58.0] * 3
         torch.manual_seed(0)
         network = build_model(cfg)
@@ -64,13 +60,13 @@ class Job:
 
 
 def photographs(data: Path) -> list[Path]:
-    return sorted((data / "coco-full-size/images").iterdir())
+    return sorted(located(data, "coco-full-size/images").iterdir())
 
 
 def write_job(data: Path, folder: Path, numbers: Sequence[int], boxes_each: int) -> Job:
     """Number n is photograph n, cyclically, with real bottom-up boxes rescaled to it."""
     files = photographs(data)
-    tsv = open_store(data / "bottom-up")
+    tsv = open_store(located(data, "bottom-up"))
     sets = [record.boxes / (record.size * 2) for record in tsv.readable(tsv.names, False)]
     sizes = [image_size(path) for path in files]
     job = Job(folder / "images", folder / "boxes")

@@ -122,10 +122,13 @@ def test_an_export_is_the_same_model(checkpoint, tmp_path):
 
 
 def test_a_hub_name_opens_an_export(checkpoint, tmp_path, monkeypatch):
-    command("export", weights=checkpoint, output=tmp_path / "owner/model")
-    monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda name, file: tmp_path / name / file
-    )
+    """Through the hub's own client, offline, on a cache as a download would have left it."""
+    repository, commit = tmp_path / "models--owner--model", "0" * 40
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    command("export", weights=checkpoint, output=repository / "snapshots" / commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert load_trained("owner/model").fingerprint() == load_trained(checkpoint).fingerprint()
 
 

@@ -24,22 +24,25 @@ COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    argv = sys.argv[1:] if argv is None else list(argv)
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("vc-rcnn", description="VC R-CNN region features.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        if argv[:1] == [name]:  # Only the command in use pays for its imports.
+        if name in argv[:1]:  # Only the command in use pays for its imports.
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
-    arguments = parser.parse_args(argv)
+            command.set_defaults(carry_out=module.run)
+    return parser.parse_args(argv)
 
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = parse(sys.argv[1:] if argv is None else argv)
     logger = logging.getLogger("vc_rcnn_d2")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     try:
-        module.run(arguments)
+        arguments.carry_out(arguments)
     except InputError as error:
         sys.exit(f"error: {error}")
     except OSError as error:

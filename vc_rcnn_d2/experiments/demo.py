@@ -1,5 +1,6 @@
 """The whole main job, on generated scenes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,12 +61,14 @@ def run_demo(folder: Path, training_scenes: int, options: Sequence[str] = ()) ->
     frequencies = effects.together.diagonal() / len(training.images)
     shares = dict(zip(training.class_names, frequencies, strict=True))
     example = features / f"{max(validation.images, key=lambda image: len(image.boxes)).key}.npy"
-    context = results.get("context", {"log_loss": np.nan, "prior_log_loss": np.nan})
+    context = defaultdict(lambda: np.nan, results.get("context", {}))
     return f"""
 On {done} scenes that it has not seen, the model
   names {results["self"]["top1"]:.1f}% of the boxes rightly, and
-  predicts their neighbours with a log-loss of {context["log_loss"]:.2f} \
+  predicts a box's neighbour with a log-loss of {context["log_loss"]:.2f} \
 (the prior alone: {context["prior_log_loss"]:.2f}).
+The neighbour's own feature queries the dictionary, so both boxes count: with the box shuffled the
+log-loss is {context["x_shuffled"]:.2f}, and with the neighbour {context["y_shuffled"]:.2f}.
 
 What the intervention does, counted from the labels with the lighthouse as confounder:
   P(gull | boat)   = {gull.p_observed:.2f}   P(gull | do(boat))   = {gull.p_intervened:.2f}   \
