@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from vc_rcnn_d2 import InputError
 from vc_rcnn_d2.downstream import loop
 from vc_rcnn_d2.downstream.decoding import beam_search, decode
 from vc_rcnn_d2.downstream.presets import PRESETS
@@ -194,6 +195,18 @@ def test_an_interrupted_training_ends_with_the_same_weights(world, tmp_path, mon
         loop.fit(task, "updown-captioner", reader, 0, tmp_path / "cut.pth")
     found = loop.fit(task, "updown-captioner", reader, 0, tmp_path / "cut.pth").state_dict()
     torch.testing.assert_close(found, wanted)
+
+
+def test_a_damaged_text_is_named(tmp_path):
+    entries = [
+        {"image_id": 1, "question_id": 1, "caption": text, "question": text} for text in ("a", None)
+    ]
+    (tmp_path / "captions.json").write_text(json.dumps({"annotations": entries}))
+    (tmp_path / "questions.json").write_text(json.dumps({"questions": entries}))
+    with pytest.raises(InputError, match="annotation number 2.*its text is None"):
+        read_captions([tmp_path / "captions.json"], ["train"])
+    with pytest.raises(InputError, match="question number 2.*its text is None"):
+        read_questions([tmp_path / "questions.json"])
 
 
 def test_the_shuffled_control_has_the_same_width_and_another_images_rows(world):

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from vc_rcnn_d2 import FeatureExtractor
 from vc_rcnn_d2.data.datasets import load_coco
+from vc_rcnn_d2.data.exclusion import without_listed
 from vc_rcnn_d2.data.loading import evaluation_loader, training_loader
 from vc_rcnn_d2.data.scenes import CLASSES
 from vc_rcnn_d2.dictionary import Dictionary
@@ -321,22 +323,16 @@ def test_fine_tuning_on_other_classes_keeps_the_backbone_and_box_head(train, sce
     assert second["roi_heads.context_predictor.intervention.prior"].shape == (7,)
 
 
+def karpathy(*splits):
+    return json.dumps({"images": [{"cocoid": n, "split": one} for n, one in enumerate(splits)]})
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
         ("ids.txt", "\ufeff1\r\n\r\nCOCO_val2014_000000000002.jpg\r\n"),
         ("ids.json", '[1, "2"]'),
-        (
-            "karpathy.json",
-            json.dumps(
-                {
-                    "images": [
-                        {"cocoid": n, "split": s}
-                        for n, s in enumerate(["train", "val", "test", "restval"])
-                    ]
-                }
-            ),
-        ),
+        ("karpathy.json", karpathy("train", "val", "Test ", "restval")),
     ],
     ids=lambda value: value[:13],
 )
@@ -346,6 +342,28 @@ def test_excluded_images_are_left_out_and_the_rest_recorded(name, text, train, t
     wanted = [str(key) for key in range(24) if key not in (1, 2)]
     assert (tmp_path / "run/trained_on.txt").read_text().split() == wanted
     assert final(tmp_path / "run").description.trained_on == wanted
+
+
+def test_a_file_name_excludes_that_file_whatever_its_id(scenes, tmp_path):
+    def renumber(content):
+        for image in content["images"]:
+            image["id"] += 1
+        for annotation in content["annotations"]:
+            annotation["image_id"] += 1
+
+    dataset = load_coco(edited(scenes, tmp_path / "in.json", renumber), [scenes.parent])
+    (tmp_path / "list.txt").write_text("images\\5.PNG\n10\n")
+    rest = without_listed(dataset, tmp_path / "list.txt")
+    gone = {one.path for one in dataset.images} - {one.path for one in rest.images}
+    assert {Path(path).name for path in gone} == {"5.png", "9.png"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("[]", "lists no images"), (karpathy("val", "tset"), "image number 2")]
+)
+def test_an_exclusion_that_would_leak_is_refused(text, cause, train, tmp_path):
+    (tmp_path / "list.json").write_text(text)
+    assert cause in refusal(*train(tmp_path / "run", "--exclude-images", tmp_path / "list.json"))
 
 
 def test_the_training_ids_follow_the_features_into_other_formats(train, scenes, tmp_path):

@@ -1,7 +1,10 @@
 """The one error that is the user's to fix, and helpers to phrase it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
+
+_LONGEST_CAUSE = 300
 
 
 class InputError(ValueError):
@@ -26,5 +29,19 @@ def reading(what: object, remedy: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"no {error}" if isinstance(error, KeyError) else str(error)
-        cause = cause.strip().partition("\n")[0] or type(error).__name__
+        cause = " ".join(cause.split())[:_LONGEST_CAUSE] or type(error).__name__
         raise InputError(f"{what} cannot be read ({cause}). {remedy}") from error
+
+
+def parse_each[T](
+    parse: Callable[[Any], T], entries: Iterable[Any], what: str, remedy: str
+) -> list[T]:
+    """`reading` for a file's entries, which names the one that fails."""
+    parsed: list[T] = []
+    try:
+        for entry in entries:
+            parsed.append(parse(entry))
+    except Exception:
+        with reading(f"{what} number {len(parsed) + 1},", remedy):
+            raise
+    return parsed

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from ..data.datasets import Dataset, concatenate, load_coco, load_registered, read_image_ids
+from ..data.datasets import Dataset, concatenate, load_coco, load_registered
+from ..data.exclusion import without_listed
 from ..errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def training_set(arguments: argparse.Namespace, registered: Sequence[str] = ()) 
     whole = concatenate(parts)
     if arguments.exclude_images is None:
         return whole
-    rest = whole.without(read_image_ids(arguments.exclude_images))
+    rest = without_listed(whole, arguments.exclude_images)
     if not any(len(image.boxes) for image in rest.images):
         raise InputError(f"{arguments.exclude_images} excludes every box of {whole.name}.")
     left_out = len(whole.images) - len(rest.images)

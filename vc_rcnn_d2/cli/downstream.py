@@ -12,7 +12,7 @@ from ..downstream.task import Task
 from ..downstream.vqa import Answering, read_questions
 from ..errors import InputError
 from ..runtime import reuse_freed_memory
-from ..stores import Joined, open_store, open_stores
+from ..stores import Joined, karpathy, open_store, open_stores
 from . import options
 
 _STORES = {"obj": "base", "vc": "VC", "det": "+Det", "cor": "+Cor"}
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     texts = "COCO captions or a Karpathy split; or VQA questions and annotations"
     add_paths("--train", required=True, metavar="JSON", help=texts)
     add_paths("--test", required=True, metavar="JSON", help="the same, to evaluate on")
-    add("--karpathy-split", choices=["val", "test"], default="test")
+    add("--karpathy-split", choices=karpathy.HELD_OUT, default="test")
     add("--output", type=Path, required=True, metavar="DIR", help="run again to resume")
     add("--preset", choices=PRESETS, default="published")
     add("--set", nargs="+", default=[], metavar="FIELD=VALUE", help="change the preset: epochs=5")
@@ -74,5 +74,5 @@ def _task(arguments: argparse.Namespace) -> Task:
 
     from ..downstream.captioning import Captioning, read_captions  # Needs an optional package.
 
-    training = read_captions(arguments.train, ["train", "restval"])
+    training = read_captions(arguments.train, karpathy.TRAINING)
     return Captioning(training, read_captions(arguments.test, [arguments.karpathy_split]), preset)

@@ -1,6 +1,6 @@
 """Labelled images, from COCO files or Detectron2's catalog, checked before any long work."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +11,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..errors import InputError, listing, reading
-from ..files import read_json
 from ..stores.coco import CocoStore
-from ..stores.keys import key_of_id, key_of_name
+from ..stores.keys import key_of_id
 from ..stores.record import Record, Store, as_boxes
 from .images import Size, image_size
 from .matching import ImageFolders
@@ -51,9 +50,6 @@ class Dataset:
         renumbered = np.array([places.get(name, -1) for name in self.class_names])
         images = [replace(image, classes=renumbered[image.classes]) for image in self.images]
         return Dataset(self.name, list(class_names), images)
-
-    def without(self, keys: Collection[str]) -> "Dataset":
-        return replace(self, images=[image for image in self.images if image.key not in keys])
 
 
 class DatasetStore(Store):
@@ -109,19 +105,6 @@ def concatenate(datasets: Sequence[Dataset]) -> Dataset:
     names = list(dict.fromkeys(name for dataset in datasets for name in dataset.class_names))
     images = [image for dataset in datasets for image in dataset.in_classes(names).images]
     return Dataset(" + ".join(dataset.name for dataset in datasets), names, images)
-
-
-def read_image_ids(path: Path) -> set[str]:
-    """Ids or file names, one to a line or as a JSON list; or a Karpathy split's val and test."""
-    with reading(path, "Give one image id to a line, a JSON list, or a Karpathy split file."):
-        if path.suffix.lower() != ".json":
-            ids = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
-        elif isinstance(content := read_json(path), list):
-            ids = content
-        else:
-            held_out = [image for image in content["images"] if image["split"] in ("val", "test")]
-            ids = [image.get("cocoid", image.get("filename")) for image in held_out]
-        return {key_of_name(key_of_id(one)) for one in ids if one != ""}
 
 
 def _from_catalog(entry: dict[str, Any]) -> LabelledImage:

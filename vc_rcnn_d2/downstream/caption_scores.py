@@ -46,10 +46,7 @@ def score_captions(references: Captions, captions: Captions) -> dict[str, float]
 def _tokenised(captions: Captions) -> dict[str, list[str]]:
     if not has_java():
         return {key: [" ".join(tokenise(text)) for text in own] for key, own in captions.items()}
-    # The tokeniser takes one caption to a line, and would shift all after a stray line break.
-    lines = {
-        key: [{"caption": " ".join(text.split())} for text in own] for key, own in captions.items()
-    }
+    lines = {key: [{"caption": text} for text in own] for key, own in captions.items()}
     return PTBTokenizer().tokenize(lines)
 
 

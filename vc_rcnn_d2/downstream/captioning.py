@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import reading
+from ..errors import parse_each, reading
 from ..files import read_json
+from ..stores import karpathy
 from ..stores.keys import key_of_id
 from .caption_scores import Captions, CiderReward, has_java, score_captions
 from .captioners import AoANet, Captioner, UpDownCaptioner
@@ -19,31 +20,37 @@ from .decoding import MAX_WORDS, beam_search, decode
 from .presets import Preset
 from .regions import Regions
 from .task import Attention, Phase, Task, owners_of
-from .text import END, Vocabulary
+from .text import END, Vocabulary, as_text
 
 _SAMPLES = 5
+_REMEDY = "Give a COCO caption file, or Karpathy's dataset_*.json."
 
 
 def read_captions(paths: Sequence[Path], splits: Sequence[str]) -> dict[str, list[str]]:
     """All of a COCO caption file, or the named `splits` of a Karpathy file."""
-    captions = defaultdict(list)
+    captions: dict[str, list[str]] = defaultdict(list)
     for path in paths:
-        with reading(path, "Give a COCO caption file, or Karpathy's dataset_*.json."):
+        with reading(path, _REMEDY):
             content = read_json(path)
             if "annotations" in content:
-                found = [(one["image_id"], one["caption"]) for one in content["annotations"]]
+                found = parse_each(_coco, content["annotations"], f"{path}, annotation", _REMEDY)
             else:
-                found = [
-                    (image.get("cocoid", image.get("imgid")), sentence["raw"])
-                    for image in content["images"]
-                    if image["split"] in splits
-                    for sentence in image["sentences"]
-                ]
+                images = karpathy.images_of_splits(content, splits, path)
+                found = parse_each(_karpathy, images, f"{path}, {splits[0]} image", _REMEDY)
             if not found:
                 raise ValueError("it has no captions to use")
-            for image_id, text in found:
-                captions[key_of_id(image_id)].append(text.strip())
-    return dict(captions)
+        for key, texts in found:
+            captions[key] += texts
+    return {key: texts for key, texts in captions.items() if texts}
+
+
+def _coco(annotation: dict[str, Any]) -> tuple[str, list[str]]:
+    return key_of_id(annotation["image_id"]), [as_text(annotation["caption"])]
+
+
+def _karpathy(image: dict[str, Any]) -> tuple[str, list[str]]:
+    key = key_of_id(image["cocoid" if "cocoid" in image else "imgid"])
+    return key, [as_text(sentence["raw"]) for sentence in image["sentences"]]
 
 
 def _json_id(key: str) -> int | str:

@@ -11,6 +11,12 @@ from torch.nn.utils.rnn import pad_sequence
 END, UNKNOWN = 0, 1  # END also starts a caption, and pads.
 
 
+def as_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"its text is {value!r}")
+    return " ".join(value.split())
+
+
 def tokenise(text: str) -> list[str]:
     """Lower case without punctuation; hyphens stay, and clitics such as 's stand alone."""
     return re.findall(r"\w+(?:-\w+)*|(?<=\w)'\w+", text.lower())

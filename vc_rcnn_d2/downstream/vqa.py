@@ -10,17 +10,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import InputError, reading
+from ..errors import InputError, parse_each, reading
 from ..files import read_json
 from ..stores.keys import key_of_id
 from .answerers import MCAN, UpDownAnswerer
 from .presets import Preset
 from .regions import Regions
 from .task import Attention, Phase, Task, owners_of
-from .text import Vocabulary
+from .text import Vocabulary, as_text
 from .vqa_accuracy import accuracy, credit, normalise
 
 _MAX_WORDS = 14
+_REMEDY = "Give VQA question files and their annotation files."
 
 
 class Question(NamedTuple):
@@ -38,15 +39,13 @@ def read_questions(paths: Sequence[Path]) -> dict[str, list[Question]]:
     asked: dict[str, tuple[str, Question]] = {}
     answered: dict[str, dict[str, Any]] = {}
     for path in paths:
-        with reading(path, "Give VQA question files and their annotation files."):
+        with reading(path, _REMEDY):
             content = read_json(path)
             if "questions" not in content and "annotations" not in content:
                 raise ValueError("it has neither questions nor annotations")
-            for one in content.get("questions", ()):
-                question = Question(one["question_id"], one["question"].strip())
-                asked[key_of_id(question.id)] = key_of_id(one["image_id"]), question
-            for one in content.get("annotations", ()):
-                answered[key_of_id(one["question_id"])] = _answers(one)
+            questions, annotations = content.get("questions", ()), content.get("annotations", ())
+        asked |= parse_each(_question, questions, f"{path}, question", _REMEDY)
+        answered |= parse_each(_answers, annotations, f"{path}, annotation", _REMEDY)
     if not asked or (answered and asked.keys() != answered.keys()):
         odd = min(asked.keys() ^ answered.keys(), default="any")
         raise InputError(
@@ -59,12 +58,15 @@ def read_questions(paths: Sequence[Path]) -> dict[str, list[Question]]:
     return dict(by_image)
 
 
-def _answers(annotation: dict[str, Any]) -> dict[str, Any]:
-    given = [str(one["answer"]) for one in annotation.get("answers", ())]
-    return {
-        "answers": given or [str(annotation["multiple_choice_answer"])],
-        "answer_type": annotation.get("answer_type"),
-    }
+def _question(entry: dict[str, Any]) -> tuple[str, tuple[str, Question]]:
+    question = Question(entry["question_id"], as_text(entry["question"]))
+    return key_of_id(question.id), (key_of_id(entry["image_id"]), question)
+
+
+def _answers(entry: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    given = [one["answer"] for one in entry.get("answers", ())] or [entry["multiple_choice_answer"]]
+    fields = {"answers": list(map(str, given)), "answer_type": entry.get("answer_type")}
+    return key_of_id(entry["question_id"]), fields
 
 
 class Answering(Task):

@@ -1,0 +1,41 @@
+"""Keeping a downstream task's test images out of training."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import reading
+from ..files import read_json
+from ..stores import karpathy
+from ..stores.keys import key_of_id, key_of_name, without_image_suffix
+from .datasets import Dataset
+
+
+def without_listed(dataset: Dataset, path: Path) -> Dataset:
+    """An entry is an id where the dataset has that id, and otherwise a file's name."""
+    listed, keys = _read_entries(path), {image.key for image in dataset.images}
+    ids = {key_of_name(one) for one in listed if one == without_image_suffix(one)} & keys
+    ids |= listed & keys
+    names = {_name(one) for one in listed - ids}
+    rest = [one for one in dataset.images if one.key not in ids and _name(one.path) not in names]
+    return replace(dataset, images=rest)
+
+
+def _read_entries(path: Path) -> set[str]:
+    """One to a line, a JSON list, or the val and test images of a Karpathy split."""
+    with reading(path, "Give one image id to a line, a JSON list, or a Karpathy split file."):
+        if path.suffix.lower() != ".json":
+            entries = path.read_text("utf-8-sig").splitlines()
+        elif isinstance(content := read_json(path), list):
+            entries = content
+        else:
+            images = karpathy.images_of_splits(content, karpathy.HELD_OUT, path)
+            entries = [image.get(field, "") for image in images for field in ("cocoid", "filename")]
+        if not all(isinstance(one, str | int | float) for one in entries):
+            raise ValueError("it has an entry that is neither an id nor a name")
+        if not (listed := {key_of_id(one).strip() for one in entries} - {""}):
+            raise ValueError("it lists no images")
+    return listed
+
+
+def _name(path: str) -> str:
+    return key_of_name(path.replace("\\", "/").rpartition("/")[2]).casefold()
