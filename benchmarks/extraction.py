@@ -220,11 +220,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if not ON_GPU and not find_spec("openvino"):
         print("OpenVINO is left out: `pip install openvino` adds it.")
-    for place, model in enumerate(arguments.models):
-        for name in arguments.cases:
-            if place == 0 or name == "main":  # The other cases differ little between models.
-                with tempfile.TemporaryDirectory() as folder:
-                    run_case(arguments, model, name, Path(folder))
+    for model, name in workload.pairings(arguments, "main"):
+        with tempfile.TemporaryDirectory() as folder:
+            run_case(arguments, model, name, Path(folder))
 
 
 if __name__ == "__main__":

@@ -123,33 +123,34 @@ def start(case: str, data: Path, checkpoint: Path, precision: str) -> Round:
     return CASES[case](plan(data, checkpoint, precision), precision == "stock")
 
 
+def run_case(arguments: argparse.Namespace, model: str, case: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint = Path(folder, "model.pth")
+        title = workload.write_model(model, 800, checkpoint)
+        precisions = ["stock", "bf16", *["fp32"] * (case == "step" and not ON_GPU)]
+        build = partial(start, case, arguments.data, checkpoint)
+        results = race({one: partial(build, one) for one in precisions}, arguments.rounds)
+    rows = [
+        {
+            "": "stock" if who == "stock" else f"ours, {who}",
+            "ms an image": f"{1000 * result.median:.{2 if ON_GPU else 0}f}",
+            "× stock": result.speed_against(results["stock"]),
+            "peak MB": f"{result.peak_gpu_mb or result.peak_mb:.0f}",
+        }
+        for who, result in results.items()
+    ]
+    batch = f", batches of {BATCH}" * (case == "step")
+    print_table(f"{title}, {case}{batch}; {hardware()}", rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     workload.add_arguments(parser)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     arguments = parser.parse_args()
     located(arguments.data, "coco-full-size/instances.json")
-    for place, model in enumerate(arguments.models):
-        for case in arguments.cases:
-            if place > 0 and case != "step":
-                continue
-            with tempfile.TemporaryDirectory() as folder:
-                checkpoint = Path(folder, "model.pth")
-                title = workload.write_model(model, 800, checkpoint)
-                precisions = ["stock", "bf16", *["fp32"] * (case == "step" and not ON_GPU)]
-                build = partial(start, case, arguments.data, checkpoint)
-                results = race({one: partial(build, one) for one in precisions}, arguments.rounds)
-            rows = [
-                {
-                    "": "stock" if who == "stock" else f"ours, {who}",
-                    "ms an image": f"{1000 * result.median:.{2 if ON_GPU else 0}f}",
-                    "× stock": result.speed_against(results["stock"]),
-                    "peak MB": f"{result.peak_gpu_mb or result.peak_mb:.0f}",
-                }
-                for who, result in results.items()
-            ]
-            batch = f", batches of {BATCH}" * (case == "step")
-            print_table(f"{title}, {case}{batch}; {hardware()}", rows)
+    for model, case in workload.pairings(arguments, "step"):
+        run_case(arguments, model, case)
 
 
 if __name__ == "__main__":

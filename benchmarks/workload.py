@@ -1,7 +1,7 @@
 """The weights, images and boxes that all contenders share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="checkpoints, or ResNet depths to give random weights",
     )
     parser.add_argument("--rounds", type=int, default=3)
+
+
+def pairings(arguments: argparse.Namespace, main_case: str) -> Iterator[tuple[str, str]]:
+    """Models and cases. Only the first model gets all cases: they differ little between models."""
+    for place, model in enumerate(arguments.models):
+        yield from ((model, case) for case in arguments.cases if place == 0 or case == main_case)
 
 
 def write_model(model: str, short_side: int, path: Path) -> str:
