@@ -190,6 +190,14 @@ def test_several_processes_by_flag_and_by_torchrun(job, tmp_path):
         assert_same(contents(tmp_path / output), contents(tmp_path / "whole"))
 
 
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+def test_the_workers_of_several_processes_read_an_hdf5_source(job, tmp_path):
+    command(*job, output=tmp_path / "base.h5", format="hdf5-m2")
+    command(*job, join=tmp_path / "base.h5", output=tmp_path / "out", num_gpus=2, workers=1)
+    twice = {key: np.tile(rows, 2) for key, rows in contents(tmp_path / "base.h5").items()}
+    assert_same(contents(tmp_path / "out"), twice)
+
+
 @pytest.fixture(scope="module")
 def long_job(checkpoint, scenes, tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("long"), np.random.default_rng(0)

@@ -27,6 +27,8 @@ class Loader[T]:
             sampler=requests,
             collate_fn=_unchanged,
             generator=torch.Generator(),  # It would otherwise draw from the model's random state.
+            # A spawned rank would spawn its workers too, and open files cannot be pickled.
+            multiprocessing_context="fork" if options.get("num_workers") else None,
             **options,
         )
 

@@ -142,13 +142,13 @@ class _Trainable(torch.autograd.Function):
         kernel = torch.empty_like(weight, dtype=x.dtype, memory_format=torch.channels_last)
         torch.mul(weight, scale, out=kernel)
         y = _fused(layer, x, kernel, bias, residual, relu, overwrite=False)
-        ctx.save_for_backward(x, kernel, scale, y if relu else None)
+        ctx.save_for_backward(x, weight, kernel, scale, y if relu else None)
         ctx.geometry = geometry(layer)
         return y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, kernel, scale, rectified = ctx.saved_tensors
+        x, weight, kernel, scale, rectified = ctx.saved_tensors
         grad = grad.contiguous(memory_format=torch.channels_last)
         if rectified is not None:
             grad = torch.ops.aten.threshold_backward.default(grad, rectified, 0)
@@ -156,7 +156,9 @@ class _Trainable(torch.autograd.Function):
         grad_x, grad_kernel, grad_bias = torch.ops.aten.convolution_backward.default(
             grad, x, kernel, [len(kernel)], *window, False, [0, 0], groups, ctx.needs_input_grad[:3]
         )
-        grad_weight = grad_kernel * scale if ctx.needs_input_grad[1] else None
+        grad_weight = None
+        if ctx.needs_input_grad[1]:  # In the weight's own layout, which several processes expect.
+            grad_weight = torch.mul(grad_kernel, scale, out=torch.empty_like(weight))
         grad_residual = grad if ctx.needs_input_grad[3] else None
         return grad_x, grad_weight, grad_bias, grad_residual, None, None, None
 
