@@ -62,7 +62,7 @@ def test_the_architecture_page_lists_the_whole_package():
 def test_the_names_beside_the_prose_are_in_the_code(name):
     source = "\n".join(path.read_text() for path in PACKAGE.rglob("*.py"))
     files = {path.name for folder in (PACKAGE, ROOT / "tests") for path in folder.rglob("*")}
-    for quoted in re.findall(r"`([\w./]+)`", (ROOT / "docs" / name).read_text()):
+    for quoted in re.findall(r"`(\w[\w./]*)`", (ROOT / "docs" / name).read_text()):
         if Path(quoted).name not in {*files, PACKAGE.name}:
             assert all(re.search(rf"\b{word}\b", source) for word in re.findall(r"\w+", quoted)), (
                 quoted
