@@ -38,9 +38,8 @@ class Comparison:
         if not columns:
             return f"The test set has no answers. Upload each results.json in {self.folder}."
         runs = {SETTINGS[one].title: [scores[one, seed] for seed in seeds] for one in settings}
-        notes = [f"Means with 95% intervals over {len(seeds)} seed(s).", self.task.note]
         table = seed_table(runs, columns, self.task.main_score, "Obj")
-        return f"{table}\n\n" + "\n".join(filter(None, [*notes, *self._overlaps()]))
+        return "\n".join(filter(None, [table, self.task.note, *self._overlaps()]))
 
     def attention(self, setting: str, seed: int, keys: Sequence[str]) -> list[Attention]:
         """For a setting and seed that have been run."""

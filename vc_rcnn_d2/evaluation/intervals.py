@@ -38,7 +38,8 @@ def seed_table(
             ]
             row[f"{main} over {base}"] = "" if name == base else seed_interval(gains, "+")
         rows.append(row)
-    return table(rows)
+    method = f"Means with 95% intervals over {len(own)} seeds." if own[1:] else "One seed."
+    return f"{table(rows)}\n\n{method}"
 
 
 def table(rows: Sequence[Mapping[str, str]]) -> str:

@@ -49,11 +49,8 @@ class Ablation:
         scores = {(one, seed): self._scores(one, seed) for seed in seeds for one in variants}
         runs = {VARIANTS[one].title: [scores[one, seed] for seed in seeds] for one in variants}
         baseline = scores[variants[0], seeds[0]][BASELINE]
-        return (
-            f"{seed_table(runs, _COLUMNS, _COLUMNS[-1], '+Det')}\n\n"
-            f"Means with 95% intervals over {len(seeds)} seed(s). Knowing only a box's true class "
-            f"gives a context mAP of {baseline:.1f}."
-        )
+        table = seed_table(runs, _COLUMNS, _COLUMNS[-1], "+Det")
+        return f"{table}\nKnowing only a box's true class gives a context mAP of {baseline:.1f}."
 
     def _check_settings(self) -> None:
         cfg = self.cfg.clone()
