@@ -13,7 +13,7 @@ from hypothesis import settings
 from vc_rcnn_d2 import cli
 from vc_rcnn_d2.data.scenes import CLASSES, write_scenes
 from vc_rcnn_d2.recipes import load_config
-from vc_rcnn_d2.weights import Description, save_checkpoint
+from vc_rcnn_d2.weights import Description, read_weights, save_checkpoint
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("VC_RCNN_SHARED", ROOT.parent / "shared"))
@@ -58,6 +58,10 @@ def refusal(*arguments, **values):
         command(*arguments, **values)
     assert str(stop.value.code).startswith("error: ")
     return stop.value.code
+
+
+def final(folder):
+    return read_weights(folder / "model_final.pth")
 
 
 def edited(annotations, path, change):
