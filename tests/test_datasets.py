@@ -135,10 +135,10 @@ def test_a_file_name_excludes_that_file_whatever_its_id(scenes, tmp_path):
             annotation["image_id"] += 1
 
     dataset = load_coco(edited(scenes, tmp_path / "in.json", renumber), [scenes.parent])
-    (tmp_path / "list.txt").write_text("images\\5.PNG\n10\n")
+    (tmp_path / "list.txt").write_text("images\\5.PNG\n10\nCOCO_val2014_000000000024.jpg\n")
     rest = without_listed(dataset, tmp_path / "list.txt")
     gone = {one.path for one in dataset.images} - {one.path for one in rest.images}
-    assert {Path(path).name for path in gone} == {"5.png", "9.png"}
+    assert {Path(path).name for path in gone} == {"5.png", "9.png", "23.png"}
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,13 @@ from .datasets import Dataset
 
 
 def without_listed(dataset: Dataset, path: Path) -> Dataset:
-    """An entry is an id where the dataset has that id, and otherwise a file's name."""
+    """An entry is an id where the dataset has that id, and otherwise a file's name.
+
+    COCO's names also spell their id, which finds an image whose file has been renamed.
+    """
     listed, keys = _read_entries(path), {image.key for image in dataset.images}
-    ids = {key_of_name(one) for one in listed if one == without_image_suffix(one)} & keys
-    ids |= listed & keys
+    coco_ids = {key_of_name(one) for one in listed if key_of_name(one) != without_image_suffix(one)}
+    ids = (listed | coco_ids) & keys
     names = {_name(one) for one in listed - ids}
     rest = [one for one in dataset.images if one.key not in ids and _name(one.path) not in names]
     return replace(dataset, images=rest)

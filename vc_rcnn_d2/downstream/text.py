@@ -12,6 +12,7 @@ END, UNKNOWN = 0, 1  # END also starts a caption, and pads.
 
 
 def as_text(value: object) -> str:
+    """On one line: the toolkit's tokeniser would shift every caption after a line break."""
     if not isinstance(value, str):
         raise ValueError(f"its text is {value!r}")
     return " ".join(value.split())
