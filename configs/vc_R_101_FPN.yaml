@@ -1,11 +1,11 @@
-# The paper's recipe. COCO 2014 holds the downstream test images: see --exclude-images.
+# The paper's recipe, on train2014 alone: captioning and VQA are scored on images of val2014.
 _BASE_: Base-VC-RCNN-FPN.yaml
 MODEL:
   WEIGHTS: detectron2://ImageNetPretrained/MSRA/R-101.pkl
   RESNETS:
     DEPTH: 101
 DATASETS:
-  TRAIN: [coco_2014_train, coco_2014_val]
+  TRAIN: [coco_2014_train]
 INPUT:
   MIN_SIZE_TRAIN: [800]
 SOLVER:

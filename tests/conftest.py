@@ -1,10 +1,12 @@
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from detectron2.modeling import build_model
@@ -13,6 +15,7 @@ from hypothesis import settings
 from vc_rcnn_d2 import cli
 from vc_rcnn_d2.data.scenes import CLASSES, write_scenes
 from vc_rcnn_d2.recipes import load_config
+from vc_rcnn_d2.stores import open_store
 from vc_rcnn_d2.weights import Description, read_weights, save_checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +52,12 @@ def flags(**values):
 
 
 def command(*arguments, **values):
-    cli.main([*map(str, arguments), *flags(**values)])
+    """`values` are more flags, which take the place of any of the same name."""
+    line, changes = list(map(str, arguments)), flags(**values)
+    for flag in changes[::2]:
+        if flag in line and flag not in ("--boxes", "--join"):
+            del line[line.index(flag) : line.index(flag) + 2]
+    cli.main([*line, *changes])
 
 
 def refusal(*arguments, **values):
@@ -194,9 +202,44 @@ def train(scenes):
     return arguments
 
 
+@pytest.fixture(scope="session")
+def held_out(tmp_path_factory):
+    """Other scenes, with other ids."""
+    return write_scenes(tmp_path_factory.mktemp("held_out"), 12, seed=1)
+
+
 @pytest.fixture
-def validation(scenes):
-    return "--val-json", scenes, "--val-images", scenes.with_name("images")
+def validation(held_out):
+    return "--val-json", held_out, "--val-images", held_out.with_name("images")
+
+
+@pytest.fixture
+def job(checkpoint, scenes, tmp_path):
+    """The arguments of an extraction, without its output, on a copy of the scenes."""
+    shutil.copytree(scenes.parent, tmp_path / "in")
+    inputs = "--images", tmp_path / "in/images", "--boxes", tmp_path / "in/instances.json"
+    return "extract", "--weights", checkpoint, "--precision", "fp32", *inputs
+
+
+def contents(path):
+    store = open_store(path)
+    return {key: store.read(key).features for key in store.names}
+
+
+def assert_same(one, other):
+    assert one.keys() == other.keys()
+    for key in one:
+        np.testing.assert_allclose(one[key].ravel(), other[key].ravel(), atol=1e-4)
+
+
+def only_images(keys):
+    """A change for `edited`."""
+
+    def change(content):
+        content["images"] = [one for one in content["images"] if one["id"] in keys]
+        content["annotations"] = [one for one in content["annotations"] if one["image_id"] in keys]
+
+    return change
 
 
 def torchrun(processes, script, *arguments):

@@ -15,12 +15,14 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def _main(arguments, file_size_limit):
+def _main(arguments, file_size_limit, open_files):
     os.setsid()
     multiprocessing.set_start_method("fork", force=True)
     if file_size_limit:  # Writing past it fails as on a full disk.
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
+    if open_files:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
     for stream in (sys.stdout, sys.stderr):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     try:
@@ -32,8 +34,10 @@ def _main(arguments, file_size_limit):
 REFUSED = 3  # The exit code here for a plain error message, as against a traceback's 1.
 
 
-def start(*arguments, file_size_limit=None):
-    process = _CONTEXT.Process(target=_main, args=(list(map(str, arguments)), file_size_limit))
+def start(*arguments, file_size_limit=None, open_files=None):
+    process = _CONTEXT.Process(
+        target=_main, args=(list(map(str, arguments)), file_size_limit, open_files)
+    )
     process.start()
     return process
 

@@ -1,10 +1,10 @@
 """Training on users' own data: checking, ids and classes, exclusion and sampling."""
 
 import json
+import shutil
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from conftest import (
@@ -24,7 +24,7 @@ from vc_rcnn_d2.data.exclusion import without_listed
 from vc_rcnn_d2.data.loading import training_loader
 from vc_rcnn_d2.data.scenes import CLASSES
 from vc_rcnn_d2.recipes import load_config
-from vc_rcnn_d2.stores.output import training_images
+from vc_rcnn_d2.stores.state import training_images
 
 
 def test_all_problems_in_the_data_are_reported_before_any_work(train, scenes, tmp_path):
@@ -51,7 +51,7 @@ def test_all_problems_in_the_data_are_reported_before_any_work(train, scenes, tm
     assert not (tmp_path / "run").exists()
 
 
-def test_ids_crowds_and_category_order_change_nothing(train, validation, scenes, tmp_path):
+def test_ids_crowds_and_category_order_change_nothing(train, validation, held_out, tmp_path):
     def as_users_write_it(content):
         for image in content["images"]:
             image["id"] = f"scene-{image['id']}"
@@ -71,10 +71,11 @@ def test_ids_crowds_and_category_order_change_nothing(train, validation, scenes,
     assert {"loss_self", "loss_context", "self_accuracy", "self/top1"} <= set(events["scalars"])
     assert events["images"] == ["self predictions"]
 
-    other = edited(scenes, tmp_path / "other.json", as_users_write_it)
+    other = edited(held_out, tmp_path / "other.json", as_users_write_it)
     assert load_coco(other, [validation[3]]).class_names == CLASSES[::-1]
     flags = "--eval-only", "--val-json", other, *validation[2:]
-    command(*train(tmp_path / "eval", *flags, MODEL__WEIGHTS=tmp_path / "run/model_final.pth"))
+    weights = tmp_path / "run/model_final.pth"
+    command(*train(tmp_path / "eval", *flags, MODEL__WEIGHTS=weights))
     found = json.loads((tmp_path / "eval/results.json").read_text())
     assert all(found[task] == pytest.approx(wanted[task], nan_ok=True) for task in wanted)
 
@@ -193,9 +194,40 @@ def test_real_exports_train_once_reduced_to_the_images_present(name, train, tmp_
         content["annotations"] = [one for one in content["annotations"] if one["image_id"] in kept]
 
     reduced = edited(annotations, tmp_path / "reduced.json", reduce)
-    flags = "--val-json", reduced, "--val-images", annotations.parent
-    command(*train(tmp_path / "run", *flags, annotations=reduced, images=annotations.parent))
+    command(*train(tmp_path / "run", annotations=reduced, images=annotations.parent))
     assert "pieces" not in final(tmp_path / "run").description.class_names
-    assert np.isfinite(
-        json.loads((tmp_path / "run/results.json").read_text())["context"]["log_loss"]
+    assert json.loads((tmp_path / "run/metrics.json").read_text().splitlines()[-1])["loss_self"] > 0
+
+
+def test_validation_pictures_that_were_trained_on_are_refused(train, scenes, held_out, tmp_path):
+    """The copies have other ids, names and folders, while two other pictures share an id."""
+    copy = shutil.copytree(held_out.parent, tmp_path / "val")
+
+    def number_from_zero(content):
+        for entry in content["images"]:
+            entry["id"] -= 1_000_000
+        for entry in content["annotations"]:
+            entry["image_id"] -= 1_000_000
+
+    flags = (
+        "--val-json",
+        edited(held_out, copy / "val.json", number_from_zero),
+        "--val-images",
+        copy,
     )
+    command(*train(tmp_path / "run", *flags, SOLVER__MAX_ITER=1))
+    for key in (5, 6):
+        shutil.copy(
+            scenes.with_name("images") / f"{key + 10}.png", copy / f"images/100000{key}.png"
+        )
+    assert "2 of the 12 validation" in refusal(*train(tmp_path / "again", *flags))
+    evaluating = train(tmp_path / "run", "--eval-only", "--resume", *flags, annotations=None)
+    assert "2 of the 12 validation" in refusal(*evaluating)
+
+
+def test_the_default_recipe_stays_clear_of_val2014_and_the_papers_is_named():
+    default = load_config("vc_R_101_FPN.yaml")
+    assert list(default.DATASETS.TRAIN) == ["coco_2014_train"]
+    paper = load_config("vc_R_101_FPN_paper_trainval.yaml")
+    assert list(paper.DATASETS.TRAIN) == ["coco_2014_train", "coco_2014_val"]
+    assert paper.MODEL == default.MODEL and paper.SOLVER == default.SOLVER

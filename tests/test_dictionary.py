@@ -87,3 +87,20 @@ def test_a_detectors_dictionary_is_its_stock_class_means_and_trains(
     np.testing.assert_array_equal(kept, dictionary.entries)
     message = refusal(*train(tmp_path / "other", MODEL__VC__DICTIONARY=tmp_path / "z.npz"))
     assert "for other classes" in message and "whale" in message
+
+
+def test_fine_tuning_takes_the_dictionary_and_prior_from_the_new_data(train, held_out, tmp_path):
+    command(*train(tmp_path / "first"))
+    weights, images = tmp_path / "first/model_final.pth", held_out.with_name("images")
+    command(
+        *train(tmp_path / "second", annotations=held_out, images=images, MODEL__WEIGHTS=weights)
+    )
+    extractor, dataset = (
+        FeatureExtractor.from_checkpoint(weights, "fp32"),
+        load_coco(held_out, [images]),
+    )
+    wanted = class_means(dataset, [extractor(image.path, image.boxes) for image in dataset.images])
+    state, counts = final(tmp_path / "second").state, dataset.class_counts()
+    prefix = "roi_heads.context_predictor.intervention"
+    np.testing.assert_allclose(state[f"{prefix}.dictionary"], wanted, atol=1e-4)
+    np.testing.assert_allclose(state[f"{prefix}.prior"], counts / counts.sum())

@@ -245,3 +245,60 @@ def test_the_command_prints_the_table_and_writes_server_results(
     assert "other settings" in refusal(*arguments, "epochs=2")
     assert "multiple of heads" in refusal(*arguments, "heads=3")
     assert "distinct" in refusal(*arguments, "--seeds", 0, 0)
+
+
+def answering(world, output, obj, *more):
+    texts = (sorted(world.glob(f"*_{one}.json")) for one in ("train", "test"))
+    return (
+        *("downstream", "updown-vqa", "--obj", obj, "--preset", "small", "--output", output),
+        *("--train", *next(texts), "--test", *next(texts), "--seeds", 0),
+        *("--set", "epochs=1", "width=16", *(more or ("--settings", "obj"))),
+    )
+
+
+def rewritten(world, folder, change):
+    folder.mkdir()
+    for path in (world / "obj").iterdir():
+        np.savez(folder / path.name, **change(int(path.stem), dict(np.load(path))))
+    return folder
+
+
+def test_shifting_or_scaling_a_store_changes_the_models_input_only_by_rounding(
+    world, tmp_path, monkeypatch
+):
+    factors, shifts = np.random.default_rng(0).uniform(0.01, 30, (2, 9))
+    moved = rewritten(
+        world, tmp_path / "moved", lambda _, a: a | {"x": (a["x"] + shifts) * factors}
+    )
+    seen, ask = [], Answering._ask
+
+    def spy(task, model, regions, source):
+        seen[-1][source is task.training].append(regions.features[regions.real])
+        return ask(task, model, regions, source)
+
+    monkeypatch.setattr(Answering, "_ask", spy)
+    for store in (world / "obj", moved):
+        seen.append(([], []))
+        command(*answering(world, tmp_path / f"out-{store.name}", store))
+    torch.testing.assert_close(*seen, atol=1e-4, rtol=0)
+    training = torch.cat(seen[0][True])
+    torch.testing.assert_close(training.mean(0), torch.zeros(9), atol=1e-5, rtol=0)
+    torch.testing.assert_close(training.std(0, correction=0), torch.ones(9))
+
+
+@pytest.mark.parametrize("changed", [399, 459])
+def test_scores_are_not_resumed_once_any_feature_has_changed(changed, world, tmp_path):
+    command(*answering(world, tmp_path / "out", world / "obj"))
+    other = rewritten(world, tmp_path / "obj", lambda key, a: a | {"x": a["x"] + (key == changed)})
+    assert "other settings or data" in refusal(*answering(world, tmp_path / "out", other))
+
+
+def test_stores_of_other_boxes_are_not_compared(world, tmp_path):
+    other = rewritten(world, tmp_path / "vc", lambda _, a: a | {"bbox": a["bbox"][::-1]})
+    more = "--vc", other, "--settings", "obj", "only-vc"
+    assert "Box 0 differs" in refusal(*answering(world, tmp_path / "out", world / "obj", *more))
+
+
+def test_evaluating_on_training_images_is_refused(world, tmp_path):
+    more = "--settings", "obj", "--test", *world.glob("*_train.json")
+    assert "400 of the 460" in refusal(*answering(world, tmp_path, world / "obj", *more))

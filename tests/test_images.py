@@ -1,5 +1,6 @@
 """Awkward images and boxes, and finding an id's image."""
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -10,7 +11,6 @@ from PIL import Image
 
 from vc_rcnn_d2 import FeatureExtractor, InputError
 from vc_rcnn_d2.data import images
-from vc_rcnn_d2.data.matching import ImageFolders
 from vc_rcnn_d2.data.preparation import Preparation
 
 RGB = np.random.default_rng(0).integers(256, size=(60, 80, 3), dtype=np.uint8)
@@ -69,6 +69,59 @@ def test_exif_is_applied_unless_the_recorded_size_says_otherwise(tmp_path):
         assert images.image_size(path, stated, use_exif) == wanted.shape[1::-1]
     with pytest.raises(InputError, match="another shape"):
         images.load_image(path, (100, 100))
+
+
+# How the stored pixels must be turned to stand upright, for each EXIF orientation.
+UPRIGHT = {
+    1: lambda x: x,
+    2: lambda x: x[:, ::-1],
+    3: lambda x: x[::-1, ::-1],
+    4: lambda x: x[::-1],
+    5: lambda x: x.swapaxes(0, 1),
+    6: lambda x: x[::-1].swapaxes(0, 1),
+    7: lambda x: x[::-1, ::-1].swapaxes(0, 1),
+    8: lambda x: x[:, ::-1].swapaxes(0, 1),
+}
+
+
+@pytest.mark.parametrize("orientation", UPRIGHT)
+@pytest.mark.parametrize("kind", ["jpeg", "png", "webp", "tiff", "tiff grey", "tiff packed"])
+def test_all_eight_orientations_in_every_format(kind, orientation, tmp_path):
+    exif, picture = Image.Exif(), Image.fromarray(RGB[..., 0] if "grey" in kind else RGB)
+    exif[274] = orientation
+    options = {"format": kind.split()[0], "compression": "tiff_lzw" if "packed" in kind else None}
+    picture.save(tmp_path / "plain", **options)
+    picture.save(tmp_path / "tagged", exif=exif, **options)
+    stored = np.asarray(Image.open(tmp_path / "plain").convert("RGB"))
+    upright = UPRIGHT[orientation](stored)
+    cases = [(None, True, upright), (None, False, stored), (upright.shape[1::-1], True, upright)]
+    if orientation > 4:
+        cases += [((80, 60), True, stored), ((60, 80), False, upright)]
+    for stated, use_exif, wanted in cases:
+        np.testing.assert_array_equal(
+            images.load_image(tmp_path / "tagged", stated, use_exif), wanted
+        )
+        assert images.image_size(tmp_path / "tagged", stated, use_exif) == wanted.shape[1::-1]
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("factor", "offset"), [(1, 0), (4, 0), (16, 0), (3, 29000), (257, 0)])
+def test_16_bit_pictures_keep_their_contrast(factor, offset, channels, suffix, tmp_path):
+    path, wanted = tmp_path / f"image.{suffix}", RGB[..., [0, 1, 2] if channels == 3 else [0] * 3]
+    cv2.imwrite(path, wanted[..., ::-1][..., :channels].astype(np.uint16) * factor + offset)
+    np.testing.assert_array_equal(images.load_image(path), wanted)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(("ink", "ground"), [(0, 255), (255, 0)])
+def test_a_drawing_on_a_transparent_ground_stays_visible(ink, ground, mode, tmp_path):
+    is_drawn = RGB[..., 0] > 200
+    pixels = np.dstack([np.full_like(RGB, ink), is_drawn.astype(np.uint8) * 255])
+    drawing = Image.fromarray(pixels)
+    (drawing.quantize() if mode == "P" else drawing.convert(mode)).save(tmp_path / "image.png")
+    found = np.asarray(images.load_image(tmp_path / "image.png"))
+    np.testing.assert_array_equal(found[..., 1], np.where(is_drawn, ink, ground))
 
 
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):
@@ -144,40 +197,3 @@ def test_a_row_depends_on_its_own_box_and_image_alone(extractor, seed):
     )
     for found, at, rows in zip(together, order, chosen, strict=True):
         np.testing.assert_allclose(found, alone[at][rows], atol=1e-4)
-
-
-def matched(tmp_path, files, names, folders=("",)):
-    for name in files:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    found = ImageFolders([tmp_path / folder for folder in folders]).match(names, "source")
-    return {key: path.removeprefix(f"{tmp_path}/") for key, path in found.items()}
-
-
-def test_ids_find_images_as_users_name_them(tmp_path):
-    files = {"9": "a/COCO_train2014_000000000009.jpg", "10": "b/10.JPG", "my cat": "b/My Cat.png"}
-    assert matched(tmp_path, files.values(), dict.fromkeys(files), ["a", "b", "b"]) == files
-
-
-def test_a_name_comes_before_an_id(tmp_path):
-    names = {
-        "1": "JPEGImages\\2.jpg",
-        "2": "1.jpg",
-        "3": "gone.jpg",
-        "4": "COCO_val2014_000000000004.jpg",
-    }
-    found = matched(tmp_path, ["1.jpg", "2.jpg", "3.jpg", "000000000004.jpg"], names)
-    assert found == {"1": "2.jpg", "2": "1.jpg", "4": "000000000004.jpg"}
-
-
-@pytest.mark.parametrize("folder", ["", "b"])
-def test_an_image_is_not_taken_from_another_subfolder(tmp_path, folder):
-    assert matched(tmp_path, ["b/1.jpg"], {"x": "a/1.jpg", "y": "b/1.jpg"}, [folder]) == {
-        "y": "b/1.jpg"
-    }
-
-
-@pytest.mark.parametrize(("key", "cause"), [("9", "several images"), ("8", "No record")])
-def test_two_matches_or_none_at_all_are_errors(tmp_path, key, cause):
-    with pytest.raises(InputError, match=cause):
-        matched(tmp_path, ["a/9.jpg", "b/000000000009.jpg"], {key: None})

@@ -8,35 +8,26 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
-from conftest import command, edited, flags, refusal, shared, torchrun, write_checkpoint
+from conftest import (
+    assert_same,
+    command,
+    contents,
+    edited,
+    flags,
+    refusal,
+    shared,
+    torchrun,
+    write_checkpoint,
+)
 from interruptions import REFUSED, interrupt, start
 from layouts import LAYOUTS, tsv_line
 from torchvision.ops import box_iou
 
 from vc_rcnn_d2 import FeatureExtractor
 from vc_rcnn_d2.extraction.detectors import Selection
-from vc_rcnn_d2.stores import FORMATS, open_store
+from vc_rcnn_d2.stores import FORMATS
 from vc_rcnn_d2.stores.output import Output
 from vc_rcnn_d2.stores.shard import Shard
-
-
-@pytest.fixture
-def job(checkpoint, scenes, tmp_path):
-    """The arguments of a job, without its output, on a copy of the scenes."""
-    shutil.copytree(scenes.parent, tmp_path / "in")
-    inputs = "--images", tmp_path / "in/images", "--boxes", tmp_path / "in/instances.json"
-    return "extract", "--weights", checkpoint, "--precision", "fp32", *inputs
-
-
-def contents(path):
-    store = open_store(path)
-    return {key: store.read(key).features for key in store.names}
-
-
-def assert_same(one, other):
-    assert one.keys() == other.keys()
-    for key in one:
-        np.testing.assert_allclose(one[key].ravel(), other[key].ravel(), atol=1e-4)
 
 
 def modified(folder):
@@ -124,8 +115,8 @@ def test_a_store_never_mixes_features(job, tmp_path):
     content["annotations"][0]["bbox"][0] += 1
     source.write_text(json.dumps(content))
     shutil.copy(tmp_path / "in/images/2.png", tmp_path / "in/images/1.png")
-    assert "image 0: its boxes differ" in refusal(*job)
-    assert "image 1: its image file differs" in refusal(*job)
+    assert "image 0: Box 0 differs" in refusal(*job)
+    assert "image 1: The image file differs" in refusal(*job)
     assert modified(tmp_path / "out") == before
 
 

@@ -2,13 +2,13 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 from conftest import QUICK, ROOT, command, edited, refusal, words
 
-from vc_rcnn_d2.data.scenes import write_scenes
 from vc_rcnn_d2.weights import read_weights
 
 
@@ -33,13 +33,20 @@ def test_the_demo_learns_and_can_be_run_again(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("context", ["intervention", "none"])
-def test_the_report_is_self_contained_and_names_stay_text(context, train, scenes, tmp_path):
+def test_the_report_is_self_contained_and_names_stay_text(
+    context, train, scenes, held_out, tmp_path
+):
     def rename(content):
         for category in content["categories"]:
             category["name"] += '"><script>{{ 7 * 7 }}$\\x{$'
 
     annotations = edited(scenes, tmp_path / "in.json", rename)
-    flags = "--val-json", annotations, "--val-images", scenes.with_name("images")
+    flags = (
+        "--val-json",
+        edited(held_out, tmp_path / "val.json", rename),
+        "--val-images",
+        held_out.parent,
+    )
     command(
         *train(
             tmp_path / "run",
@@ -56,13 +63,13 @@ def test_the_report_is_self_contained_and_names_stay_text(context, train, scenes
     assert len(addresses) == 10 and set(addresses) == {"data:image/"}
 
 
-def test_the_ablation_prints_its_table_and_resumes(scenes, tmp_path, capsys):
-    held_out = write_scenes(tmp_path / "val", 12, seed=1)
+def test_the_ablation_prints_its_table_and_resumes(scenes, held_out, tmp_path, capsys):
+    held_out = shutil.copytree(held_out.parent, tmp_path / "val") / held_out.name
     arguments = (
         *("ablate", "--config-file", "vc_R_101_FPN.yaml", "--output", tmp_path / "out"),
         *("--train-json", scenes, "--train-images", scenes.with_name("images")),
         *("--val-json", held_out, "--val-images", held_out.with_name("images")),
-        *("--seeds", 0, 1, "--variants", "det", "vc", "--", *words(QUICK)),
+        *("--seeds", 0, 1, "--variants", "det", "vc", "--", *words(QUICK)[:-2]),
     )
     command(*arguments)
     first = capsys.readouterr().out
@@ -70,6 +77,24 @@ def test_the_ablation_prints_its_table_and_resumes(scenes, tmp_path, capsys):
     again = capsys.readouterr().out
     assert first.endswith(again) and re.search(r"\| VC +(\| [-+\d.]+ ± [\d.]+ +){5}\|", again)
     assert "other settings" in refusal(*arguments, "SOLVER.MAX_ITER", 8)
+    assert "SEED would be ignored" in refusal(*arguments, "SEED", 8)
+
+
+@pytest.mark.parametrize("change", ["a box", "a picture"])
+def test_the_ablation_does_not_resume_on_other_data(change, scenes, held_out, tmp_path):
+    held_out = shutil.copytree(held_out.parent, tmp_path / "val") / held_out.name
+    arguments = (
+        *("ablate", "--config-file", "vc_R_101_FPN.yaml", "--output", tmp_path / "out"),
+        *("--train-json", scenes, "--train-images", scenes.with_name("images")),
+        *("--val-json", held_out, "--val-images", held_out.with_name("images")),
+        *("--seeds", 0, "--variants", "det", "--", *words(QUICK)[:-2]),
+    )
+    command(*arguments)
+    if change == "a box":
+        edited(held_out, held_out, lambda c: c["annotations"][0].update(bbox=[1, 1, 20, 20]))
+    else:
+        shutil.copy(tmp_path / "val/images/1000001.png", tmp_path / "val/images/1000000.png")
+    assert "other settings or data" in refusal(*arguments)
 
 
 @pytest.fixture(scope="module")

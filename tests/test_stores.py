@@ -201,7 +201,7 @@ def test_an_id_cannot_lead_out_of_the_store(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"boxes": IMAGES[9]["boxes"][::-1]}, "Box 0 of image 9 differs"),
+        ({"boxes": IMAGES[9]["boxes"][::-1]}, "Box 0 differs"),
         ({"boxes": IMAGES[9]["boxes"][:4], "features": np.ones((4, 12))}, "row counts of image 9"),
         (None, "has no image 9"),
     ],
@@ -220,7 +220,7 @@ def test_verify_knows_the_boxes_of_a_store_that_holds_none(source, tmp_path):
     swapped = tsv_line(9, **IMAGES[9] | {"boxes": IMAGES[9]["boxes"][::-1]})
     (tmp_path / "other.tsv").write_text(LINES[0] + swapped)
     message = refusal("verify", tmp_path / "out", boxes=tmp_path / "other.tsv")
-    assert "image 9: Its features were extracted for other boxes" in message
+    assert "image 9: Box 0 differs" in message
     assert "image 581929: It is not in" in message
 
 

@@ -1,6 +1,8 @@
 """`vc-rcnn train`: resuming, several processes, divergence and the schedule."""
 
 import json
+import os
+import runpy
 import shutil
 import signal
 import socket
@@ -14,11 +16,13 @@ from conftest import (
     edited,
     final,
     needs_gpu,
+    only_images,
     refusal,
     torchrun,
 )
-from interruptions import interrupt, start
+from interruptions import REFUSED, interrupt, start
 
+from vc_rcnn_d2 import FeatureExtractor, InputError
 from vc_rcnn_d2.recipes import load_config
 
 
@@ -73,22 +77,14 @@ def test_sigterm_saves_and_a_drawn_seed_is_resumed(train, tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["flags", "machines", "torchrun"])
-def test_two_processes_match_one(launcher, train, scenes, tmp_path):
+def test_two_processes_match_one(launcher, train, scenes, held_out, tmp_path):
     """Many steps here give a rank no pairs or no boxes, and one rank has no validation image."""
 
     def thin_out(content):
         content["annotations"] = [one for one in content["annotations"] if one["image_id"] % 3]
 
-    def first_image(content):
-        content["images"] = content["images"][:1]
-        content["annotations"] = [one for one in content["annotations"] if one["image_id"] == 0]
-
-    flags = (
-        "--val-json",
-        edited(scenes, tmp_path / "val.json", first_image),
-        "--val-images",
-        scenes.with_name("images"),
-    )
+    first_image = edited(held_out, tmp_path / "val.json", only_images([1_000_000]))
+    flags = "--val-json", first_image, "--val-images", held_out.with_name("images")
     settings = {
         "annotations": edited(scenes, tmp_path / "train.json", thin_out),
         "SOLVER__IMS_PER_BATCH": 2,
@@ -190,3 +186,72 @@ def test_the_batch_size_alone_scales_the_schedule_once(tmp_path):
         "_BASE_: configs/vc_R_101_FPN.yaml\nSOLVER: {IMS_PER_BATCH: 2, BASE_LR: 0.0005}"
     )
     assert solver(tmp_path / "mine.yaml")[1] == own_rate
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_moments_saved_in_a_gpus_layout_resume_alike(optimizer, train, tmp_path):
+    command(*train(tmp_path / "cpu", SOLVER__MAX_ITER=4, SOLVER__OPTIMIZER=optimizer))
+    path = shutil.copytree(tmp_path / "cpu", tmp_path / "gpu") / "model_final.pth"
+    content = torch.load(path)
+    for own in content["training"]["optimizer"].values():
+        own |= {k: v.to(memory_format=torch.channels_last) for k, v in own.items() if v.dim() == 4}
+    torch.save(content, path)
+    for name in ("cpu", "gpu"):
+        command(*train(tmp_path / name, "--resume", SOLVER__OPTIMIZER=optimizer))
+    torch.testing.assert_close(
+        final(tmp_path / "gpu").state, final(tmp_path / "cpu").state, rtol=0, atol=0
+    )
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_gpu_that_was_asked_for_is_not_replaced_by_the_cpu(train, checkpoint, tmp_path):
+    assert "The device is cuda" in refusal(*train(tmp_path, MODEL__DEVICE="cuda"))
+    with pytest.raises(InputError, match="The device is cuda:1"):
+        FeatureExtractor.from_checkpoint(checkpoint, device="cuda:1")
+
+
+@pytest.mark.parametrize(
+    ("driver", "named", "wanted"),
+    [
+        (False, "", ".env"),
+        (True, "", ".env-cuda"),
+        (False, "cuda", ".env-cuda"),
+        (True, "cpu", ".env"),
+    ],
+)
+def test_the_environment_follows_the_machine_unless_named(driver, named, wanted, monkeypatch):
+    monkeypatch.setattr("ctypes.CDLL", lambda name: driver or open(ROOT / name))  # noqa: SIM115
+    monkeypatch.setenv("VC_RCNN_BUILD", named)
+    assert runpy.run_path(ROOT / "run")["ENV"].name == wanted
+
+
+def test_other_scores_never_become_a_runs_own(train, validation, tmp_path):
+    command(*train(tmp_path / "run", *validation))
+    command(*train(tmp_path / "other", SEED=5))
+    own = (tmp_path / "run/results.json").read_text()
+    again = "train", "--config-file", tmp_path / "run/config.yaml", "--eval-only", *validation
+    command(*again, "MODEL.WEIGHTS", tmp_path / "other/model_final.pth")
+    assert (tmp_path / "run/results.json").read_text() == own
+    (theirs,) = tmp_path.glob("run/evaluations/*/results.json")
+    assert theirs.read_text() != own
+    command(*train(tmp_path / "run", "--resume", SOLVER__MAX_ITER=9))
+    assert not (tmp_path / "run/results.json").exists()
+
+
+def test_a_large_batch_needs_few_open_files(train, tmp_path):
+    arguments = train(
+        tmp_path,
+        SOLVER__IMS_PER_BATCH=128,
+        DATALOADER__NUM_WORKERS=4,
+        SOLVER__MAX_ITER=3,
+        INPUT__MIN_SIZE_TRAIN=[32],
+    )
+    assert interrupt(start(*arguments, open_files=256), lambda: True, 60) == 0
+
+
+def test_a_loader_that_cannot_deliver_ends_the_run_with_no_workers_left(train, tmp_path):
+    """Shared memory counts against the limit on a file's size."""
+    process = start(*train(tmp_path, DATALOADER__NUM_WORKERS=2), file_size_limit=40_000)
+    assert interrupt(process, lambda: True, 60) == REFUSED
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)

@@ -3,18 +3,23 @@
 import json
 import pickle
 import re
+import tarfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
-from conftest import ROOT, RunsCode, command, narrow_config, randomised, refusal
+import torchvision
+from conftest import ROOT, RunsCode, command, narrow_config, randomised, refusal, words
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import LazyConfig, instantiate
 from detectron2.modeling import build_model
+from detectron2.structures import Boxes
 from PIL import Image
 
-from vc_rcnn_d2 import FeatureExtractor, InputError
+from vc_rcnn_d2 import FeatureExtractor, InputError, config
 from vc_rcnn_d2.dictionary import Dictionary
 from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.weights import load_into, load_trained, read_weights
@@ -64,6 +69,7 @@ def test_weights_for_another_architecture_are_an_error(checkpoint, change, cause
 
 def test_caffe2_weights_load_as_stock_detectron2_loads_them(tmp_path):
     blobs = {"fc1000_w": np.ones((3, 3), np.float32), "fc1000_b": np.ones(3, np.float32)}
+    blobs["conv1_b"] = np.ones(16, np.float32)  # As in MSRA's R-50.pkl
     branches = {
         "shortcut": "branch1",
         "conv1": "branch2a",
@@ -133,8 +139,6 @@ def test_a_hub_name_opens_an_export(checkpoint, tmp_path, monkeypatch):
 
 
 def test_imagenet_base_features_are_the_pooled_last_stage(tmp_path):
-    import torchvision
-
     torch.manual_seed(0)
     resnet = torchvision.models.resnet50().eval()
     torch.save(resnet.state_dict(), tmp_path / "resnet50.pth")
@@ -151,6 +155,89 @@ def test_imagenet_base_features_are_the_pooled_last_stage(tmp_path):
         last = torch.nn.Sequential(*list(resnet.children())[:-2])(pixels[None])
     wanted = torchvision.ops.roi_align(last, [boxes], 7, 1 / 32, aligned=True).mean((2, 3))
     np.testing.assert_allclose(extractor(image, boxes), wanted, rtol=1e-3, atol=1e-2)
+
+
+@pytest.fixture(scope="module")
+def resnet(tmp_path_factory):
+    path = tmp_path_factory.mktemp("resnet") / "model.safetensors"
+    safetensors.torch.save_file(torchvision.models.resnet18().state_dict(), path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "matters"),
+    [
+        ({"MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 1}, True),
+        ({"MODEL.RESNETS.RES5_DILATION": 2}, True),
+        ({"INPUT.MAX_SIZE_TEST": 500}, True),
+        ({"MODEL.BACKBONE.FREEZE_AT": 0, "INPUT.MAX_SIZE_TRAIN": 9, "SOLVER.MAX_ITER": 1}, False),
+    ],
+    ids=str,
+)
+def test_the_fingerprint_follows_the_settings_that_decide_a_feature(change, matters, checkpoint):
+    trained = load_trained(checkpoint)
+    before = trained.fingerprint()
+    trained.cfg.merge_from_list(words(change))
+    assert (trained.fingerprint() != before) == matters
+
+
+def test_a_key_added_later_changes_no_fingerprint_until_it_is_set(checkpoint, monkeypatch):
+    before, add_keys = load_trained(checkpoint).fingerprint(), config.add_vc_rcnn_config
+
+    def with_a_new_key(cfg):
+        add_keys(cfg)
+        cfg.MODEL.FPN.NEW = 1
+
+    monkeypatch.setattr(config, "add_vc_rcnn_config", with_a_new_key)
+    trained = load_trained(checkpoint)
+    assert trained.fingerprint() == before
+    trained.cfg.MODEL.FPN.NEW = 2
+    assert trained.fingerprint() != before
+
+
+@pytest.mark.parametrize("kind", ["resnetblur18", "resnetaa18", "resnet18"])
+def test_only_plain_resnets_load_as_plain_ones(kind, resnet, tmp_path):
+    (tmp_path / resnet.name).symlink_to(resnet)
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": kind}))
+    with nullcontext() if kind == "resnet18" else pytest.raises(InputError, match=f"is a {kind}"):
+        assert f"{TRUNK}stem.conv1.weight" in read_weights(tmp_path).state
+
+
+def test_an_old_tar_checkpoint_is_named_for_what_it_is(resnet, tmp_path):
+    with tarfile.open(tmp_path / "resnet50-19c8e357.pth", "w") as archive:
+        archive.add(resnet.parent, "storages", recursive=False)
+    with pytest.raises(InputError, match="tar archive.*timm/resnet50.tv_in1k"):
+        read_weights(tmp_path / "resnet50-19c8e357.pth")
+
+
+def test_a_detector_with_no_fpn_gives_its_own_box_features(detector, tmp_path):
+    dc5 = {"MODEL.BACKBONE.NAME": "build_resnet_backbone", "MODEL.RESNETS.RES5_DILATION": 2}
+    dc5 |= {f"MODEL.{key}_FEATURES": ["res5"] for key in ("RESNETS.OUT", "RPN.IN", "ROI_HEADS.IN")}
+    dc5 |= {"MODEL.ANCHOR_GENERATOR.SIZES": [[32]], "INPUT.MIN_SIZE_TEST": 48}
+    cfg = load_config(detector.with_suffix(".yaml"), words(dc5))
+    (tmp_path / "dc5.yaml").write_text(cfg.dump())
+    stock = randomised(cfg).eval().requires_grad_(False)
+    torch.save({"model": stock.state_dict()}, tmp_path / "dc5.pth")
+    pixels = stock.preprocess_image(
+        [{"image": torch.tensor(IMAGE[..., ::-1].copy()).permute(2, 0, 1)}]
+    )
+    pooled = stock.roi_heads.box_pooler([stock.backbone(pixels.tensor)["res5"]], [Boxes(BOXES)])
+    ours = FeatureExtractor.from_checkpoint(
+        tmp_path / "dc5.pth", "fp32", config_file=tmp_path / "dc5.yaml"
+    )
+    np.testing.assert_allclose(
+        ours(IMAGE, BOXES), stock.roi_heads.box_head(pooled), atol=1e-4, rtol=1e-4
+    )
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+def test_a_callers_choice_of_tf32_is_neither_used_nor_changed(checkpoint, monkeypatch):
+    matmul, seen = torch.backends.cuda.matmul, []
+    monkeypatch.setattr(matmul, "fp32_precision", "tf32")
+    extractor = FeatureExtractor.from_checkpoint(checkpoint, "fp32")
+    extractor.model.backbone.register_forward_hook(lambda *_: seen.append(matmul.fp32_precision))
+    extractor(IMAGE, BOXES)
+    assert seen == ["ieee"] and matmul.fp32_precision == "tf32"
 
 
 def test_the_lazy_config_builds_the_same_network():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .errors import InputError, listing, reading
+from .errors import MISSHAPEN, InputError, listing, reading
 from .files import StrPath, atomic, check_format_version
 
 FORMAT_VERSION = 1
@@ -36,7 +36,7 @@ class Dictionary:
     @classmethod
     def load(cls, path: StrPath, prior_path: StrPath = "") -> "Dictionary":
         """Read our file, or the authors' dic_coco.npy with their stat_prob.npy."""
-        with reading(path, "Give a file written by `vc-rcnn dictionary`."):
+        with reading(path, "Give a file written by `vc-rcnn dictionary`.", *MISSHAPEN):
             stored = np.load(path)
             if not isinstance(stored, np.ndarray):
                 check_format_version(path, int(stored["format_version"]), FORMAT_VERSION)

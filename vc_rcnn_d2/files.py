@@ -49,7 +49,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_json(path: StrPath, **options: Any) -> Any:
-    with reading(path, "Give the path of a complete JSON file."):
+    with reading(path, "Give the path of a complete JSON file.", RecursionError):
         return json.loads(Path(path).read_bytes(), **options)
 
 

@@ -11,8 +11,9 @@ from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
 from .config import default_config
-from .errors import InputError, reading
+from .errors import MISSHAPEN, InputError, reading
 from .files import StrPath
+from .runtime import default_device
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +35,10 @@ def load_config(config_file: StrPath, options: Sequence[Any] = ()) -> CfgNode:
     if is_shipped and not path.exists():
         path = RECIPES / path.name
     cfg = default_config()
+    cfg.MODEL.DEVICE = default_device()  # So that a "cuda" is always the user's own.
     silence_iopath()
-    with reading(path, "Give a Detectron2 YAML config that holds plain values and known keys."):
+    remedy = "Give a Detectron2 YAML config that holds plain values and known keys."
+    with reading(path, remedy, *MISSHAPEN, AssertionError, RecursionError):
         cfg.merge_from_file(str(path), allow_unsafe=False)
         layers = _layers(path)
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .errors import InputError
+from .errors import InputError, reading
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -16,6 +16,18 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def available_device(name: str | None) -> torch.device:
+    """The named device, or by default the best. A GPU that was asked for is never replaced."""
+    with reading(f"The device {name!r}", "Use cpu, cuda or cuda:N.", RuntimeError):
+        device = torch.device(name or default_device())
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        why = (
+            "this machine shows no such GPU" if torch.version.cuda else "this torch is a CPU build"
+        )
+        raise InputError(f"The device is {name}, but {why}. Name the device cpu, or name none.")
+    return device
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
@@ -41,17 +53,29 @@ def resolve_precision(precision: str, device: torch.device, allowed: tuple[str, 
 @contextmanager
 def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
     """Autocast to `dtype`. float32 means all 24 bits, so TF32 is off."""
-    backends: tuple[Any, Any] = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = [backend.allow_tf32 for backend in backends]
+    reduced = dtype != torch.float32
+    with _exact_float32(), torch.autocast(device.type, dtype if reduced else None, enabled=reduced):
+        yield
+
+
+@contextmanager
+def _exact_float32() -> Iterator[None]:
+    backends: Any = torch.backends
+    # torch 2.9 replaced `allow_tf32`, which raises once a caller has used the new switches.
+    if hasattr(backends, "fp32_precision"):
+        name, exact = "fp32_precision", ("ieee", "none")
+        operators = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+        operators += backends.mkldnn.matmul, backends.mkldnn.conv
+    else:
+        name, exact, operators = "allow_tf32", (False,), [backends.cuda.matmul, backends.cudnn]  # type: ignore[assignment]
+    rounding = [(one, was) for one in operators if (was := getattr(one, name)) not in exact]
     try:
-        for backend in backends:
-            backend.allow_tf32 = False
-        reduced = dtype != torch.float32
-        with torch.autocast(device.type, dtype if reduced else None, enabled=reduced):
-            yield
+        for operator, _ in rounding:
+            setattr(operator, name, exact[0])
+        yield
     finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
+        for operator, was in rounding:
+            setattr(operator, name, was)
 
 
 def reuse_freed_memory() -> None:

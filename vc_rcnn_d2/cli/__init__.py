@@ -6,7 +6,8 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from ..errors import InputError
+from ..errors import plain_message
+from .parser import Parser
 
 COMMANDS = {
     "demo": "train and extract on generated scenes",
@@ -25,7 +26,7 @@ COMMANDS = {
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("vc-rcnn", description="VC R-CNN region features.")
+    parser = Parser("vc-rcnn", description="VC R-CNN region features.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -43,9 +44,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     try:
         arguments.carry_out(arguments)
-    except InputError as error:
-        sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(f"error: {error}. Finished work is kept; remove the cause and run again.")
+    except Exception as error:
+        if message := plain_message(error):
+            sys.exit(f"error: {message}")
+        raise
     except KeyboardInterrupt:
         sys.exit(130)

@@ -23,12 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if len(arguments.train_json) > 1 or len(arguments.val_json) > 1:
         raise InputError("The ablation takes one --train-json and one --val-json.")
+    options.refuse_config_keys(
+        arguments, "SEED", "OUTPUT_DIR", "MODEL.VC.CONTEXT", "MODEL.VC.NCC.ENABLED"
+    )
+    (whole,), (validation,) = (datasets.load(arguments, split) for split in ("train", "val"))
     ablation = Ablation(
         load_config(arguments.config_file, arguments.opts),
-        datasets.training_set(arguments),
-        datasets.load(arguments, "val")[0],
+        datasets.without_excluded(whole, arguments),
+        validation,
         (arguments.train_json[0], arguments.val_json[0]),
-        [*arguments.train_images, *arguments.val_images],
+        {image.key: image.path for image in (*whole.images, *validation.images)},
         arguments.output,
+        arguments.box_format,
     )
     print(ablation.run(arguments.variants, options.seeds(arguments)))

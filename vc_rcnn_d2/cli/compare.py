@@ -6,8 +6,9 @@ from pathlib import Path
 from ..errors import InputError
 from ..evaluation.intervals import bootstrap_interval, table
 from ..evaluation.probes import BASELINE, Labels, Scores, compare
-from ..stores import open_store
+from ..stores import open_stores
 from ..stores.coco import CocoStore
+from ..stores.conventions import check_box_format
 from . import options
 
 
@@ -17,24 +18,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--train-json", type=Path, required=True, metavar="JSON", help="boxes to fit the probes on")
     add("--val-json", type=Path, metavar="JSON", help="boxes to score; else 30%% are held out")
     add("--resamples", type=options.positive, default=1000)
+    options.add_box_format(parser)
+    options.add_pair_by(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    stores = {name: open_store(path) for name, path in arguments.stores}
+    stores = {
+        name: open_stores([path], keyed_by=arguments.pair_by) for name, path in arguments.stores
+    }
     if len(stores) < len(arguments.stores) or BASELINE in stores:
         raise InputError("Give each store a name of its own.")
-    boxes = CocoStore(arguments.train_json)
+    boxes = _boxes(arguments.train_json, arguments)
     names = list(boxes.classes().values())
     training = Labels.of(boxes, names)
     if arguments.val_json is None:
         training, test = training.split(0.3, "test")
     else:
-        test = Labels.of(CocoStore(arguments.val_json), names)
+        test = Labels.of(_boxes(arguments.val_json, arguments), names)
         if shared := training.by_image.keys() & test.by_image.keys():
             raise InputError(f"Image {min(shared)} is in both files. Give disjoint ones, or one.")
 
     print(_table(compare(stores, training, test, arguments.resamples)))
     print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")
+
+
+def _boxes(path: Path, arguments: argparse.Namespace) -> CocoStore:
+    boxes = CocoStore(path).read_as(arguments.box_format)
+    check_box_format(boxes)
+    return boxes
 
 
 def _table(scores: dict[str, Scores]) -> str:

@@ -4,11 +4,15 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
+from ..errors import InputError, listing
 from ..stores import FORMATS, Joined, open_stores
+from ..stores.conventions import check_box_format
 from ..stores.job import Job
-from ..stores.output import Output, training_images
+from ..stores.output import Output
 from ..stores.shard import WHOLE
+from ..stores.state import training_images
 from . import options, outputs
+from .parser import refuse_idle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,16 +21,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_arguments(parser)
     add_paths("--boxes", metavar="SOURCE", help="boxes and sizes that STORE lacks")
     add_paths("--join", metavar="BASE", help="base features to put before STORE's")
+    options.add_box_format(parser)
+    options.add_pair_by(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    arguments.format = outputs.chosen_format(arguments)
     store, layout = open_stores(arguments.input), FORMATS[arguments.format]
-    base = [open_stores(arguments.join)] if arguments.join else []
-    details = [open_stores(arguments.boxes)] if arguments.boxes else []
+    base, details = [], []
+    if arguments.join:
+        base = [open_stores(arguments.join, keyed_by=arguments.pair_by)]
+    if arguments.boxes:
+        details = [open_stores(arguments.boxes, arguments.box_format, arguments.pair_by)]
+    else:
+        refuse_idle(arguments, "box_format", *["pair_by"] * (not base), because="without --boxes")
     source = Joined(store, [*base, store], details)
+    for boxes in details:
+        check_box_format(boxes)
+        if missing := source.unpaired(boxes):
+            raise InputError(
+                f"{store} lacks {len(missing)} of the {len(boxes.names)} images of {boxes}. "
+                f"Extract them, or give the boxes of just its own images.{listing(missing, 5)}"
+            )
     layout.check_source(source)
     with closing(Output(arguments.output, layout, WHOLE)) as output:
-        output.agree_on({"joined": bool(base)})
+        output.agree_on({"joined": bool(base), "base_model": source.model})
         job = Job(output, source)
         recorded = [training_images(path) for path in arguments.input]
         if all(recorded):

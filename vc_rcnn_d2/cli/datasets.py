@@ -3,12 +3,16 @@
 import argparse
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..data.datasets import Dataset, concatenate, load_coco, load_registered
 from ..data.exclusion import without_listed
 from ..errors import InputError
+from . import options
+from .parser import refuse_idle
 
 logger = logging.getLogger(__name__)
 
@@ -22,17 +26,24 @@ def add_arguments(parser: argparse.ArgumentParser, split: str, required: bool = 
     add(f"--{split}-images", metavar="DIR", help=f"folder {what}")
     if split == "train":
         ids = "ids to leave out, or a Karpathy split file for its val and test images"
-        parser.add_argument("--exclude-images", type=Path, metavar="FILE", help=ids)
+        add("--exclude-images", metavar="FILE", help=ids, required=False)
+        options.add_box_format(parser)
 
 
 def data_files(arguments: argparse.Namespace) -> dict[str, object]:
     """The data flags that were given, so that a report on the run can find the data again."""
     flags = "train_json", "train_images", "val_json", "val_images", "exclude_images"
-    return {
-        flag: str(paths.resolve()) if isinstance(paths, Path) else [str(p.resolve()) for p in paths]
-        for flag in flags
-        if (paths := getattr(arguments, flag))
-    }
+    files = {flag: [str(p.resolve()) for p in getattr(arguments, flag) or ()] for flag in flags}
+    given = files | {"box_format": arguments.box_format}
+    return {flag: value for flag, value in given.items() if value}
+
+
+def use_data_files(arguments: argparse.Namespace, recorded: dict[str, Any]) -> None:
+    """Fill in the flags that were not given from what `data_files` recorded."""
+    for flag, value in recorded.items():
+        if getattr(arguments, flag) is None:
+            paths = [Path(path) for path in ([value] if isinstance(value, str) else value)]
+            setattr(arguments, flag, value if flag == "box_format" else paths)
 
 
 def load(
@@ -42,22 +53,35 @@ def load(
     files, folders = getattr(arguments, f"{split}_json"), getattr(arguments, f"{split}_images")
     if bool(files) != bool(folders):
         raise InputError(f"--{split}-json and --{split}-images go together.")
-    if files:
-        return [load_coco(file, folders) for file in files]
-    return [load_registered(name) for name in registered]
+    if not files:
+        if not (arguments.train_json or getattr(arguments, "val_json", None)):
+            refuse_idle(arguments, "box_format", because="for registered datasets")
+        return [load_registered(name) for name in registered]
+    if len(files) == len(folders):
+        own_folders = [[folder] for folder in folders]
+    elif 1 in (len(files), len(folders)):
+        own_folders = [folders] * len(files)
+    else:
+        raise InputError(f"Give each --{split}-json its own --{split}-images, or one for all.")
+    return [load_coco(*pair, arguments.box_format) for pair in zip(files, own_folders, strict=True)]
 
 
 def training_set(arguments: argparse.Namespace, registered: Sequence[str] = ()) -> Dataset:
     parts = load(arguments, "train", registered)
     if not parts:
         raise InputError("There is no training data. Give --train-json and --train-images.")
-    whole = concatenate(parts)
-    if arguments.exclude_images is None:
-        return whole
-    rest = without_listed(whole, arguments.exclude_images)
-    if not any(len(image.boxes) for image in rest.images):
-        raise InputError(f"{arguments.exclude_images} excludes every box of {whole.name}.")
-    left_out = len(whole.images) - len(rest.images)
-    message = f"{arguments.exclude_images} excludes {left_out} of {len(whole.images)} images."
-    logger.log(logging.INFO if left_out else logging.WARNING, message)
+    return without_excluded(concatenate(parts), arguments)
+
+
+def without_excluded(dataset: Dataset, arguments: argparse.Namespace) -> Dataset:
+    rest = dataset
+    for path in arguments.exclude_images or ():
+        # Each list is read against the whole set, which decides whether an entry is an id.
+        kept = {id(image) for image in without_listed(dataset, path).images}
+        rest = replace(rest, images=[image for image in rest.images if id(image) in kept])
+        if not any(len(image.boxes) for image in rest.images):
+            raise InputError(f"{path} excludes every box of {dataset.name}.")
+        left_out = len(dataset.images) - len(kept)
+        message = f"{path} excludes {left_out} of {len(dataset.images)} images."
+        logger.log(logging.INFO if left_out else logging.WARNING, message)
     return rest

@@ -15,4 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    options.refuse_config_keys(arguments, "OUTPUT_DIR")
     print(run_demo(arguments.output, arguments.scenes, arguments.opts))

@@ -11,9 +11,11 @@ from ..downstream.settings import SETTINGS
 from ..downstream.task import Task
 from ..downstream.vqa import Answering, read_questions
 from ..errors import InputError
+from ..files import read_json
 from ..runtime import reuse_freed_memory
-from ..stores import Joined, karpathy, open_store, open_stores
+from ..stores import Joined, karpathy, open_stores
 from . import options
+from .parser import refuse_idle
 
 _STORES = {"obj": "base", "vc": "VC", "det": "+Det", "cor": "+Cor"}
 
@@ -37,22 +39,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    stores = {name: open_store(path) for name in _STORES if (path := getattr(arguments, name))}
+    stores = {name: open_stores([path]) for name in _STORES if (path := getattr(arguments, name))}
     lacking = {name: set(setting.needs) - stores.keys() for name, setting in SETTINGS.items()}
     settings = arguments.settings or [name for name in SETTINGS if not lacking[name]]
     for name in settings:
         if lacking[name]:
             raise InputError(f"The setting {name} needs --{min(lacking[name])}.")
+    used = {name for setting in settings for name in SETTINGS[setting].needs}
+    refuse_idle(arguments, *stores.keys() - used - {"obj"}, because="by these --settings")
+    if not (shown := [name for name in ("obj", "vc") if name in settings]):
+        refuse_idle(arguments, "images", because="without the setting obj or vc")
     task, seeds, pictures = _task(arguments), options.seeds(arguments), None
     if arguments.images:
-        details = [open_stores(arguments.boxes)] if arguments.boxes else []
+        details = [open_stores(arguments.boxes, keyed_by="id")] if arguments.boxes else []
         boxes = Joined(stores["obj"], [stores["obj"]], details)
         pictures = Pictures(boxes, list(task.test), arguments.images)
+    else:
+        refuse_idle(arguments, "boxes", because="without --images")
 
     reuse_freed_memory()
-    comparison = Comparison(task, arguments.model, stores, arguments.output)
+    comparison = Comparison(
+        task,
+        arguments.model,
+        {name: one for name, one in stores.items() if name in used},
+        arguments.output,
+    )
     print(comparison.run(settings, seeds))
-    if pictures and (shown := [name for name in ("obj", "vc") if name in settings]):
+    if pictures:
         pictures.draw(comparison, shown, seeds[0])
         print(f"Attention pictures are in {comparison.folder}")
 
@@ -70,9 +83,14 @@ def _preset(arguments: argparse.Namespace) -> Preset:
 def _task(arguments: argparse.Namespace) -> Task:
     preset = _preset(arguments)
     if arguments.model in ("updown-vqa", "mcan"):
+        refuse_idle(arguments, "karpathy_split", because="for VQA")
         return Answering(read_questions(arguments.train), read_questions(arguments.test), preset)
 
     from ..downstream.captioning import Captioning, read_captions  # Needs an optional package.
 
     training = read_captions(arguments.train, karpathy.TRAINING)
+    if "karpathy_split" in arguments.given and all(
+        "annotations" in read_json(one) for one in arguments.test
+    ):
+        refuse_idle(arguments, "karpathy_split", because="for COCO caption files")
     return Captioning(training, read_captions(arguments.test, [arguments.karpathy_split]), preset)

@@ -16,6 +16,7 @@ from ..runtime import default_device
 from ..stores.job import Outcome
 from ..stores.shard import WHOLE, Shard
 from . import options, outputs
+from .parser import refuse_idle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_arguments(parser)
     joining = "put base features first: those of STORE, or by default those in the box source"
     add_paths("--join", nargs="*", metavar="STORE", help=joining)
+    options.add_box_format(parser)
+    options.add_pair_by(parser)
     add("--precision", choices=["auto", *PRECISIONS], default="auto")
     add("--detector-config", type=Path, metavar="YAML", help="the Detectron2 detector's config")
     add("--num-boxes", type=_box_range, default="10:100", help="N, or MIN:MAX; default 10:100")
@@ -41,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     extraction, shard, ranks = _extraction(arguments), arguments.shard, torchrun_ranks()
     processes = ranks.local_world_size if ranks else arguments.num_gpus
+    if ranks:
+        refuse_idle(arguments, "num_gpus", because="under torchrun")
     if torch.cuda.is_available():
         require_gpus(processes)
     if extraction.workers is None:
@@ -63,6 +68,14 @@ def _extraction(arguments: argparse.Namespace) -> Extraction:
         raise InputError("--join needs the base features' boxes. Give --boxes, not --detector.")
     if (arguments.workers or 0) < 0:
         raise InputError("--workers must be at least 0.")
+    if arguments.detector:
+        refuse_idle(arguments, "box_format", because="with --detector")
+    else:
+        finding = "num_boxes", "score_threshold", "detector_config"
+        refuse_idle(arguments, *finding, because="with --boxes, which are all used")
+    if not arguments.join:
+        refuse_idle(arguments, "pair_by", because="without --join STORE")
+    arguments.format, arguments.paths = outputs.chosen_format(arguments), None
     fewest, most = arguments.num_boxes
     arguments.selection = Selection(fewest, most, arguments.score_threshold)
     return Extraction(**{one.name: getattr(arguments, one.name) for one in fields(Extraction)})

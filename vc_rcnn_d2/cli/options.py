@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
+from ..stores.pairing import PAIRINGS
+from ..stores.record import BOX_FORMATS
 
 
 def positive(text: str) -> int:
@@ -15,13 +17,30 @@ def positive(text: str) -> int:
 
 
 def path_lists(parser: argparse._ActionsContainer) -> Callable[..., object]:
-    """`add_argument` for several paths. A repeated flag adds to them: none is dropped unseen."""
-    return partial(parser.add_argument, type=Path, nargs="+", action="extend")
+    """`add_argument` for several paths."""
+    return partial(parser.add_argument, type=Path, nargs="+")
 
 
 def add_config_values(parser: argparse.ArgumentParser) -> None:
     example = "config values, such as SOLVER.BASE_LR 0.001"
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help=example)
+
+
+def refuse_config_keys(arguments: argparse.Namespace, *keys: str) -> None:
+    """For keys that the command sets itself."""
+    if own := [key for key in arguments.opts[::2] if key in keys]:
+        raise InputError(f"{own[0]} would be ignored, since this command sets it. Leave it out.")
+
+
+def add_box_format(parser: argparse.ArgumentParser) -> None:
+    meanings = "; ".join(f"{name}: {meaning}" for name, meaning in BOX_FORMATS.items())
+    about = f"how the boxes are written, if not as their format has it ({meanings})"
+    parser.add_argument("--box-format", choices=BOX_FORMATS, help=about)
+
+
+def add_pair_by(parser: argparse.ArgumentParser) -> None:
+    about = "what a store's keys are, where both ids and pictures' names would fit"
+    parser.add_argument("--pair-by", choices=PAIRINGS, help=about)
 
 
 def add_seeds(parser: argparse.ArgumentParser) -> None:

@@ -7,14 +7,47 @@ from pathlib import Path
 from ..errors import InputError, listing
 from ..stores import FORMATS
 from ..stores.job import Outcome
-from ..stores.output import FAILURES, state_folder
+from ..stores.output import state_folder
+from ..stores.state import FAILURES, find_state_folder, read_manifest
+
+# Whoever writes one of these expects a file, and would not want a folder of that name.
+_FILE_SUFFIXES = (
+    ".npy",
+    ".npz",
+    ".csv",
+    ".json",
+    ".pkl",
+    ".pt",
+    ".pth",
+    ".parquet",
+    ".lmdb",
+    ".hdf",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     where = "a folder, a prefix or a file, as the format needs; run again to resume"
     add("--output", type=lambda text: Path(text).absolute(), required=True, help=where)
-    add("--format", choices=FORMATS, default="npy")
+    add("--format", choices=FORMATS, help="by default that of the output's suffix, or else npy")
+
+
+def chosen_format(arguments: argparse.Namespace) -> str:
+    """The one that was named, or that the store has, or that the output's suffix stands for."""
+    output, suffix = arguments.output, arguments.output.suffix.lower()
+    if arguments.format:
+        return arguments.format
+    if state := find_state_folder(output):
+        return read_manifest(state)["format"]
+    fitting = [name for name, one in FORMATS.items() if suffix in getattr(one, "suffixes", ())]
+    if suffix[1:] in fitting:
+        return suffix[1:]
+    if fitting or suffix in _FILE_SUFFIXES:
+        raise InputError(
+            f"{output.name} does not tell the format. "
+            f"Give --format {' or '.join(fitting or FORMATS)}."
+        )
+    return "npy"
 
 
 def conclude(arguments: argparse.Namespace, outcome: Outcome, patient: bool = False) -> None:

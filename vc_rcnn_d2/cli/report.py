@@ -22,10 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
     folder = arguments.run
     if not (folder / "config.yaml").exists():
         raise InputError(f"{folder} holds no run. Give the OUTPUT_DIR of a training run.")
-    recorded = read_json(folder / DATA_FILES) if (folder / DATA_FILES).exists() else {}
-    for flag, paths in recorded.items():
-        if getattr(arguments, flag) is None:
-            setattr(arguments, flag, Path(paths) if isinstance(paths, str) else [*map(Path, paths)])
+    if (folder / DATA_FILES).exists():
+        datasets.use_data_files(arguments, read_json(folder / DATA_FILES))
     registered = load_config(folder / "config.yaml").DATASETS
     training = datasets.training_set(arguments, registered.TRAIN)
     shown = [*datasets.load(arguments, "val", registered.TEST), training][0]

@@ -5,11 +5,12 @@ from functools import partial
 
 import torch
 
-from ..distributed import launch
+from ..distributed import launch, torchrun_ranks
 from ..errors import InputError
 from ..recipes import load_config
 from ..training import evaluate_run, plan_run, train
 from . import datasets, options
+from .parser import refuse_idle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +28,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if torchrun_ranks():
+        launching = "num_gpus", "num_machines", "machine_rank", "dist_url"
+        refuse_idle(arguments, *launching, because="under torchrun")
     cfg = load_config(arguments.config_file, arguments.opts)
     training = None if arguments.eval_only else datasets.training_set(arguments, cfg.DATASETS.TRAIN)
     validation = datasets.load(arguments, "val", cfg.DATASETS.TEST)
     if arguments.eval_only and not validation:
         raise InputError("--eval-only needs --val-json and --val-images, or DATASETS.TEST.")
+    if arguments.eval_only and (
+        arguments.train_json or arguments.train_images or arguments.exclude_images
+    ):
+        seen = {
+            image.content for image in datasets.training_set(arguments, cfg.DATASETS.TRAIN).images
+        }
+        for dataset in validation:
+            dataset.require_unseen(seen)
     planned = plan_run(cfg, training, validation, arguments.resume)
     planned.data_files = datasets.data_files(arguments)
     launch(

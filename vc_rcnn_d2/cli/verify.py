@@ -7,21 +7,29 @@ from tqdm import tqdm
 
 from ..errors import InputError, listing
 from ..stores import open_store, open_stores
-from ..stores.verification import verify
+from ..stores.conventions import check_box_format
+from ..stores.verification import unchecked, verify
 from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", type=Path, metavar="STORE", help="features in any format")
     options.path_lists(parser)("--boxes", required=True, metavar="SOURCE")
+    options.add_box_format(parser)
+    options.add_pair_by(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    store, boxes = open_store(arguments.store), open_stores(arguments.boxes)
+    store, boxes = open_store(arguments.store), open_stores(arguments.boxes, arguments.box_format)
+    store.keyed_by = arguments.pair_by
+    check_box_format(boxes)
     checks = tqdm(verify(store, boxes), "verifying", len(boxes.names), unit="image", disable=None)
-    if faults := [f"image {fault.key}: {fault.cause}" for fault in checks if fault]:
+    causes = dict(reversed([fault for fault in checks if fault]))
+    if faults := [f"image {key}: {cause}" for key, cause in reversed(causes.items())]:
         raise InputError(
             f"{store.path} does not match its boxes in {len(faults)} image(s). Run the extraction "
-            f"again for missing ones, and start a new store for the rest.{listing(faults, 50)}"
+            f"again for missing ones; remove altered files first.{listing(faults, 50)}"
         )
     print(f"{store.path} has a row for every box of all {len(boxes.names)} images.")
+    if limits := unchecked(store):
+        print(limits)

@@ -84,6 +84,6 @@ def cached_ncc(seed: int = 0) -> NCC:
         logger.info(f"Training NCC on synthetic samples, once; it will be kept in {path}.")
         write_bytes(path, safetensors.torch.save(train_ncc(seed)[0].state_dict()))
     network = NCC()
-    with reading(path, "Remove it, and it will be trained again."):
+    with reading(path, "Remove it, and it will be trained again.", RuntimeError):
         network.load_state_dict(safetensors.torch.load_file(path))
     return network.eval().requires_grad_(False)

@@ -1,6 +1,7 @@
 """Labelled images, from COCO files or Detectron2's catalog, checked before any long work."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +11,11 @@ import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from ..errors import InputError, listing, reading
+from ..errors import MISSHAPEN, InputError, listing, reading
 from ..stores.coco import CocoStore
+from ..stores.conventions import check_box_format
 from ..stores.keys import key_of_id
+from ..stores.provenance import content_hash
 from ..stores.record import Record, Store, as_boxes
 from .images import Size, image_size
 from .matching import ImageFolders
@@ -26,6 +29,7 @@ class LabelledImage:
     size: Size | None
     boxes: np.ndarray  # float32 (n, 4): x1, y1, x2, y2, without crowds
     classes: np.ndarray  # int64 (n,)
+    content: str = ""  # The hash of the file
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,22 @@ class Dataset:
     def class_counts(self) -> np.ndarray:
         classes = np.concatenate([image.classes for image in self.images])
         return np.bincount(classes, minlength=len(self.class_names))
+
+    def fingerprint(self) -> str:
+        """A hash of the pictures, their boxes and their labels."""
+        digest = hashlib.sha256(repr(self.class_names).encode())
+        for image in self.images:
+            digest.update(repr((image.key, image.content, image.size)).encode())
+            digest.update(image.boxes.tobytes() + image.classes.tobytes())
+        return digest.hexdigest()[:16]
+
+    def require_unseen(self, trained_on: Collection[str]) -> None:
+        """`trained_on` holds the `content` of the training images: ids and names may differ."""
+        if seen := [image.path for image in self.images if image.content in trained_on]:
+            raise InputError(
+                f"{len(seen)} of the {len(self.images)} validation images of {self.name} are "
+                f"training images too. Remove them from one of the two:{listing(seen, 5)}"
+            )
 
     def in_classes(self, class_names: Sequence[str]) -> "Dataset":
         """The same boxes, with classes numbered as in `class_names`."""
@@ -65,11 +85,12 @@ class DatasetStore(Store):
         return Record(key, self.images[key].boxes, size=self.images[key].size)
 
 
-def load_coco(annotations: Path, folders: Sequence[Path]) -> Dataset:
-    store = CocoStore(annotations)
+def load_coco(annotations: Path, folders: Sequence[Path], box_format: str | None = None) -> Dataset:
+    store = CocoStore(annotations).read_as(box_format)
     class_names = list(store.classes().values())
     numbering = store.numbering(class_names)
     paths = ImageFolders(folders).match(store.names, annotations) if store.names else {}
+    check_box_format(store, lambda key: image_size(paths[key]))
     images, problems = [], []
     for key, name in store.names.items():
         try:
@@ -90,7 +111,12 @@ def load_registered(name: str) -> Dataset:
         raise InputError(
             f"No dataset {name!r} is registered. Give --train-json and --train-images."
         )
-    with reading(f"The dataset {name}", "Put its files in place, or give --train-json."):
+    with reading(
+        f"The dataset {name}",
+        "Put its files in place, or give --train-json.",
+        *MISSHAPEN,
+        AssertionError,
+    ):
         images = [_from_catalog(entry) for entry in DatasetCatalog.get(name)]
         class_names = list(MetadataCatalog.get(name).thing_classes)
     problems = [
@@ -128,7 +154,7 @@ def _checked(dataset: Dataset, problems: list[str]) -> Dataset:
     def check(image: LabelledImage) -> LabelledImage:
         try:
             size = image_size(image.path, image.size)
-            image = replace(image, size=image.size or size)
+            image = replace(image, size=image.size or size, content=content_hash(image.path))
             check_boxes(image.boxes, image.size or size)
         except InputError as error:
             problems.append(f"image {image.key}: {error}")

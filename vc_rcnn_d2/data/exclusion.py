@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import reading
+from ..errors import MISSHAPEN, reading
 from ..files import read_json
 from ..stores import karpathy
 from ..stores.keys import key_of_id, key_of_name, without_image_suffix
@@ -25,7 +25,8 @@ def without_listed(dataset: Dataset, path: Path) -> Dataset:
 
 def _read_entries(path: Path) -> set[str]:
     """One to a line, a JSON list, or the val and test images of a Karpathy split."""
-    with reading(path, "Give one image id to a line, a JSON list, or a Karpathy split file."):
+    remedy = "Give one image id to a line, a JSON list, or a Karpathy split file."
+    with reading(path, remedy, *MISSHAPEN):
         if path.suffix.lower() != ".json":
             entries = path.read_text("utf-8-sig").splitlines()
         elif isinstance(content := read_json(path), list):

@@ -1,5 +1,6 @@
 """Batches for Detectron2's model. A training batch depends on the seed and the step alone."""
 
+import math
 import signal
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,14 +14,14 @@ from detectron2.config import CfgNode
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.structures import Boxes, Instances
 from detectron2.utils import comm
+from torch import Tensor
 
 from .datasets import Dataset, LabelledImage
-from .images import load_image
-from .preparation import Preparation
+from .images import image_size, load_image
+from .preparation import Preparation, Prepared
 from .workers import Loader
 
 ModelInput = dict[str, Any]
-Batches = Loader[list[ModelInput]]
 
 
 class Draw(NamedTuple):
@@ -31,31 +32,66 @@ class Draw(NamedTuple):
     flip: bool = False
 
 
-def model_input(image: LabelledImage, preparation: Preparation, flip: bool = False) -> ModelInput:
-    """What `GeneralizedRCNN` takes, with the ground-truth boxes as the proposals."""
+class _Example(NamedTuple):
+    place: int
+    shape: tuple[int, ...]
+    boxes: np.ndarray
+
+
+class Batches:
+    """Lists of what `GeneralizedRCNN` takes, with the ground-truth boxes as the proposals."""
+
+    def __init__(self, dataset: Dataset, batches: Iterable[list[Draw]], cfg: CfgNode) -> None:
+        self._images = dataset.images
+        self._loader = Loader(
+            partial(_load_batch, dataset.images),
+            batches,
+            num_workers=cfg.DATALOADER.NUM_WORKERS,
+            pin_memory=cfg.MODEL.DEVICE != "cpu",
+            worker_init_fn=_ignore_termination,
+        )
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[list[ModelInput]]:
+        for pixels, examples in self._loader:
+            parts = pixels.split([math.prod(example.shape) for example in examples])
+            yield list(map(self._model_input, parts, examples))
+
+    def _model_input(self, pixels: Tensor, example: _Example) -> ModelInput:
+        image, resized = self._images[example.place], example.shape[:2]
+        corners, classes = torch.from_numpy(example.boxes), torch.from_numpy(image.classes)
+        width, height = image.size or image_size(image.path)
+        return {
+            "image": pixels.view(*example.shape).permute(2, 0, 1),
+            "proposals": Instances(resized, proposal_boxes=Boxes(corners)),
+            "instances": Instances(resized, gt_boxes=Boxes(corners), gt_classes=classes),
+            "image_id": example.place,
+            "file_name": image.path,
+            "width": width,
+            "height": height,
+        }
+
+
+def _load_batch(
+    images: Sequence[LabelledImage], draws: list[Draw]
+) -> tuple[Tensor, list[_Example]]:
+    """All the pixels go in one tensor, however large the batch: see `Loader`."""
+    prepared = [_prepare(images[place], preparation, flip) for place, preparation, flip in draws]
+    examples = [
+        _Example(draw.place, pixels.shape, boxes)
+        for draw, (pixels, boxes) in zip(draws, prepared, strict=True)
+    ]
+    return torch.from_numpy(np.concatenate([one.pixels.ravel() for one in prepared])), examples
+
+
+def _prepare(image: LabelledImage, preparation: Preparation, flip: bool) -> Prepared:
     decoded = load_image(image.path, image.size, preparation.use_exif)
     boxes = image.boxes
     if preparation.like_authors:  # They read COCO's boxes as x2 = x + width - 1.
         boxes = np.hstack([boxes[:, :2], np.maximum(boxes[:, 2:] - 1, boxes[:, :2].clip(0.01))])
-    pixels, boxes = preparation(decoded, boxes, image.size, flip)
-    resized, classes = pixels.shape[:2], torch.from_numpy(image.classes)
-    corners = torch.from_numpy(boxes)
-    width, height = image.size or decoded.size
-    return {
-        "image": torch.from_numpy(pixels.copy()).permute(2, 0, 1),
-        "proposals": Instances(resized, proposal_boxes=Boxes(corners)),
-        "instances": Instances(resized, gt_boxes=Boxes(corners), gt_classes=classes),
-        "file_name": image.path,
-        "width": width,
-        "height": height,
-    }
-
-
-def _load_batch(images: Sequence[LabelledImage], draws: list[Draw]) -> list[ModelInput]:
-    return [
-        model_input(images[place], preparation, flip) | {"image_id": place}
-        for place, preparation, flip in draws
-    ]
+    return preparation(decoded, boxes, image.size, flip)
 
 
 def _ignore_termination(_: int) -> None:
@@ -63,28 +99,18 @@ def _ignore_termination(_: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-def _loader(dataset: Dataset, batches: Iterable[list[Draw]], cfg: CfgNode) -> Batches:
-    return Loader(
-        partial(_load_batch, dataset.images),
-        batches,
-        num_workers=cfg.DATALOADER.NUM_WORKERS,
-        pin_memory=cfg.MODEL.DEVICE != "cpu",
-        worker_init_fn=_ignore_termination,
-    )
-
-
 def evaluation_loader(dataset: Dataset, cfg: CfgNode) -> Batches:
     """This process's share of the images, singly: padding to a batch would change features."""
     preparation = Preparation.from_config(cfg)
     share = range(comm.get_rank(), len(dataset.images), comm.get_world_size())
-    return _loader(dataset, [[Draw(index, preparation)] for index in share], cfg)
+    return Batches(dataset, [[Draw(index, preparation)] for index in share], cfg)
 
 
 def training_loader(dataset: Dataset, cfg: CfgNode, first_step: int = 0) -> Batches:
     """This process's share of each global batch, from `first_step` on."""
     batches = islice(enumerate(_global_batches(dataset, cfg)), first_step, None)
     share = slice(comm.get_rank(), None, comm.get_world_size())
-    return _loader(dataset, (_augment(*numbered, cfg)[share] for numbered in batches), cfg)
+    return Batches(dataset, (_augment(*numbered, cfg)[share] for numbered in batches), cfg)
 
 
 def _global_batches(dataset: Dataset, cfg: CfgNode) -> Iterator[list[int]]:

@@ -1,15 +1,26 @@
-"""Finding each record's image among the user's folders: by file name, then by id."""
+"""Finding each record's picture among the user's folders, and never against what its name says."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import InputError, listing
 from ..stores.directory import walk
-from ..stores.keys import IMAGE_SUFFIXES, trailing_number, without_image_suffix
+from ..stores.keys import IMAGE_SUFFIXES, key_of_name, trailing_number, without_image_suffix
 
 _Parts = tuple[str, ...]
+
+
+class _Candidate(NamedTuple):
+    closeness: tuple[int, bool, bool]  # Parts shared with the name; the same suffix; the same text
+    path: str
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.path.rpartition("/")[0], _suffix(self.path)
 
 
 class ImageFolders:
@@ -17,6 +28,7 @@ class ImageFolders:
         self.folders = [os.path.abspath(folder) for folder in folders]
         self._by_stem: dict[str, tuple[tuple[str, str], ...]] = {}
         self._stems_by_number: dict[int, tuple[str, ...]] = {}
+        self._subfolders = cache(_subfolders)
         for folder in self.folders:
             if not os.path.isdir(folder):
                 raise InputError(f"{folder} is not a folder. Give the folder of the images.")
@@ -34,15 +46,8 @@ class ImageFolders:
 
     def match(self, names: Mapping[str, str | None], source: object) -> dict[str, str]:
         """The path of each key's image, where there is one. `names` is a store's."""
-        found = {key: self._by_name(name) for key, name in names.items() if name}
-        self._yield_to_closer_names(found, names)
-        renamed = not any(found.values())
-        for key, name in names.items():
-            # Where other names match, an id such as 3 must not pick up some IMG_3.jpg.
-            by_id_too = renamed or name is None or _spells_id(name, key)
-            if key not in found or (found[key] == [] and by_id_too):
-                found[key] = self._by_id(key)
-
+        found = self._by_names({key: name for key, name in names.items() if name})
+        found |= {key: self._by_id(key) for key, name in names.items() if not name}
         ambiguous = [
             f"{key}: {' or '.join(paths[:3])}" for key, paths in found.items() if paths[1:]
         ]
@@ -51,7 +56,7 @@ class ImageFolders:
                 f"Some records of {source} match several images. Give narrower image folders, or "
                 f"remove the copies.{listing(ambiguous)}"
             )
-        matched = {key: paths[0] for key, paths in found.items() if paths and paths[0]}
+        matched = {key: found[key][0] for key in names if found[key]}
         if not matched:
             wanted = [name or f"id {key}" for key, name in names.items()]
             raise InputError(
@@ -60,40 +65,75 @@ class ImageFolders:
             )
         return matched
 
-    def _by_name(self, name: str) -> list[str]:
-        """Paths that agree with `name` wherever both have a folder, the closest spelling first."""
-        wanted, spelled = _parts(name), name.replace("\\", "/")
-        ranked = defaultdict(list)
-        for folder, own in self._by_stem.get(wanted[-1], ()):
-            path = f"{folder}/{own}"
-            shared = _shared_end(wanted, _parts(path))
-            if shared >= min(len(wanted), own.count("/") + 1):
-                same_file_name = own.rpartition("/")[2] == spelled.rpartition("/")[2]
-                ranked[shared, same_file_name, own == spelled].append(path)
-        return _distinct(ranked[max(ranked)]) if ranked else []
+    def _by_names(self, names: Mapping[str, str]) -> dict[str, list[str]]:
+        closest, passed_over = {}, set()
+        for key, name in names.items():
+            candidates = self._candidates(name, key)
+            best = max((one.closeness for one in candidates), default=None)
+            closest[key] = [one for one in candidates if one.closeness == best]
+            passed_over |= {one.kind for one in candidates if one.closeness != best}
+        # Files that lie beside other records' own pictures are masks, thumbnails or another split.
+        found = {
+            key: _distinct(
+                [one.path for one in own if one.closeness[2] or one.kind not in passed_over]
+            )
+            for key, own in closest.items()
+        }
+        _yield_to_closer_names(found, names)
+        return found
+
+    def _candidates(self, name: str, key: str) -> list[_Candidate]:
+        """Paths that agree with `name` wherever both have a folder."""
+        wanted, spelled, suffix = _parts(name), name.replace("\\", "/"), _suffix(name)
+        candidates = []
+        for folder, own in self._by_stem.get(wanted[-1]) or self._respelled(wanted[-1], key):
+            path, depth = f"{folder}/{own}", own.count("/") + 1
+            shared = 1 + _shared_end(wanted[:-1], _parts(path)[:-1]) if wanted[1:] else 1
+            same_suffix = suffix in ("", _suffix(own))
+            # A file of another type, in a subfolder that the name does not have, is another thing.
+            if shared < (min(len(wanted), depth) if same_suffix else depth):
+                continue
+            if shared < len(wanted) and self._is_elsewhere(wanted[-shared - 1], path, shared):
+                continue
+            same_file_name = own.rpartition("/")[2] == spelled.rpartition("/")[2]
+            candidates.append(_Candidate((shared, same_file_name, own == spelled), path))
+        return candidates
+
+    def _is_elsewhere(self, named: str, path: str, levels_up: int) -> bool:
+        """Whether the folder that a name has, and `path` lacks, exists and so was not renamed."""
+        instead = path.rsplit("/", levels_up)[0]
+        nearby = self._subfolders(instead) | self._subfolders(os.path.dirname(instead))
+        return named in nearby or any(named == _parts(folder)[-1] for folder in self.folders)
+
+    def _respelled(self, stem: str, key: str) -> list[tuple[str, str]]:
+        """A name that just spells its id may gain or lose zeros and COCO's prefix."""
+        if _bare_number(stem) != key:
+            return []
+        stems = [own for own in self._stems_of(key) if _bare_number(own) == key]
+        stems = [own for own in stems if own.isdigit() or stem.isdigit()]
+        return [found for own in stems for found in self._by_stem.get(own, ())]
+
+    def _stems_of(self, number: str) -> _Parts:
+        return str(int(number)), *self._stems_by_number.get(int(number), ())
 
     def _by_id(self, key: str) -> list[str]:
         if not (key.isascii() and key.isdigit()):
-            return self._by_name(key)
-        stems = str(int(key)), *self._stems_by_number.get(int(key), ())
-        return _distinct(
-            ["/".join(found) for stem in stems for found in self._by_stem.get(stem, ())]
-        )
+            return self._by_names({key: key})[key]
+        found = (one for stem in self._stems_of(key) for one in self._by_stem.get(stem, ()))
+        return _distinct(list(map("/".join, found)))
 
-    @staticmethod
-    def _yield_to_closer_names(
-        found: dict[str, list[str]], names: Mapping[str, str | None]
-    ) -> None:
-        """Where a/1.jpg and b/1.jpg both led to one file, it belongs to at most one of them."""
-        claims = defaultdict(list)
-        for key, paths in found.items():
-            if len(paths) == 1:
-                claims[paths[0]].append(key)
-        for path, keys in claims.items():
-            if len({names[key] for key in keys}) > 1:
-                for key in keys:
-                    if not path.endswith("/" + str(names[key]).replace("\\", "/")):
-                        found[key] = [""]  # Missing, and not to be sought by id.
+
+def _yield_to_closer_names(found: dict[str, list[str]], names: Mapping[str, str]) -> None:
+    """Where a/1.jpg and b/1.jpg both led to one file, it belongs to at most one of them."""
+    claims = defaultdict(list)
+    for key, paths in found.items():
+        if len(paths) == 1:
+            claims[paths[0]].append(key)
+    for path, keys in claims.items():
+        if len({names[key] for key in keys}) > 1:
+            for key in keys:
+                if not path.endswith("/" + names[key].replace("\\", "/")):
+                    found[key] = []
 
 
 def _parts(name: str) -> _Parts:
@@ -101,9 +141,17 @@ def _parts(name: str) -> _Parts:
     return tuple(part for part in parts if part not in ("", ".", "..")) or ("",)
 
 
-def _spells_id(name: str, key: str) -> bool:
-    number = trailing_number(key)
-    return number is not None and number == trailing_number(_parts(name)[-1])
+def _suffix(name: str) -> str:
+    return name[len(without_image_suffix(name)) :].lower()
+
+
+def _bare_number(stem: str) -> str | None:
+    key = key_of_name(stem)
+    return str(int(key)) if key.isascii() and key.isdigit() else None
+
+
+def _subfolders(folder: str) -> set[str]:
+    return {name.casefold() for name in next(os.walk(folder or "/"), ("", [], []))[1]}
 
 
 def _shared_end(one: _Parts, other: _Parts) -> int:

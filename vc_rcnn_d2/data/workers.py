@@ -1,7 +1,10 @@
 """Loading ahead of need, in worker processes."""
 
+import multiprocessing
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
@@ -18,7 +21,10 @@ def default_workers(device: torch.device, jobs_on_machine: int = 1) -> int:
 
 
 class Loader[T]:
-    """`load(request)` for each request in order. `options` are those of torch's DataLoader."""
+    """`load(request)` for each request in order. `options` are those of torch's DataLoader.
+
+    Each tensor in a result takes an open file on its way from a worker, so results should hold few.
+    """
 
     def __init__(self, load: Callable[[Any], T], requests: Iterable[Any], **options: Any) -> None:
         self._loader = data.DataLoader(
@@ -36,10 +42,19 @@ class Loader[T]:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[T]:
-        for loaded in self._loader:
-            if isinstance(loaded, InputError):
-                raise loaded
-            yield loaded
+        others = set(multiprocessing.active_children())
+        results = iter(self._loader)
+        workers = set(multiprocessing.active_children()) - others
+        try:
+            for loaded in results:
+                if isinstance(loaded, InputError | OSError):
+                    raise loaded
+                yield loaded
+        finally:
+            del results  # Asks the workers to end, which one that is stuck would not.
+            for worker in workers:
+                worker.kill()
+                worker.join()
 
 
 class _Calls(data.Dataset):
@@ -48,9 +63,26 @@ class _Calls(data.Dataset):
 
     def __getitem__(self, request: Any) -> object:
         try:
-            return self._load(request)
-        except InputError as error:
+            loaded = self._load(request)
+            return _Pickled(loaded) if data.get_worker_info() else loaded
+        except (InputError, OSError) as error:
             return error  # Raised in a worker, it would arrive wrapped in a traceback.
+
+
+class _Pickled:
+    """Arrives as the value itself.
+
+    The queue pickles in a thread of its own, which drops a failure and leaves the reader waiting.
+    """
+
+    def __init__(self, value: object) -> None:
+        try:
+            self._content = bytes(ForkingPickler.dumps(value))
+        except RuntimeError as error:  # torch's, for shared memory that it cannot get
+            raise OSError(f"A loader worker could not pass its batch on ({error})") from error
+
+    def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[bytes]]:
+        return pickle.loads, (self._content,)
 
 
 def _unchanged(loaded: Any) -> Any:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import parse_each, reading
+from ..errors import MISSHAPEN, parse_each, reading
 from ..files import read_json
 from ..stores import karpathy
 from ..stores.keys import key_of_id
@@ -30,7 +30,7 @@ def read_captions(paths: Sequence[Path], splits: Sequence[str]) -> dict[str, lis
     """All of a COCO caption file, or the named `splits` of a Karpathy file."""
     captions: dict[str, list[str]] = defaultdict(list)
     for path in paths:
-        with reading(path, _REMEDY):
+        with reading(path, _REMEDY, *MISSHAPEN):
             content = read_json(path)
             if "annotations" in content:
                 found = parse_each(_coco, content["annotations"], f"{path}, annotation", _REMEDY)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
+from functools import cached_property
 from pathlib import Path
 
 from torch import nn
@@ -11,11 +11,11 @@ from torch import nn
 from ..evaluation.intervals import seed_table
 from ..files import pin_settings, read_json, write_json
 from ..stores import Store
-from ..stores.journal import checksum
-from ..stores.output import training_images
+from ..stores.state import training_images
 from .loop import batches, fit, predict
 from .regions import RegionReader
 from .settings import SETTINGS
+from .standardising import Standardised, standardise
 from .task import Attention, Task
 
 
@@ -30,9 +30,11 @@ class Comparison:
     def folder(self) -> Path:
         return self.output / self.model
 
+    @cached_property
+    def _standardised(self) -> dict[str, Standardised]:
+        return standardise(self.stores, self.task.training, self.task.test)
+
     def run(self, settings: Sequence[str], seeds: Sequence[int]) -> str:
-        for setting in settings:  # Refuse now what would stop the last run.
-            self._readers(setting, 0)
         scores = {(one, seed): self._scores(one, seed) for seed in seeds for one in settings}
         columns = list(scores[settings[0], seeds[0]])
         if not columns:
@@ -49,7 +51,10 @@ class Comparison:
 
     def _readers(self, setting: str, seed: int) -> list[RegionReader]:
         splits = self.task.training, self.task.test
-        return [RegionReader(SETTINGS[setting], self.stores, list(split), seed) for split in splits]
+        return [
+            RegionReader(SETTINGS[setting], self._standardised, list(split), seed)
+            for split in splits
+        ]
 
     def _folder(self, setting: str, seed: int) -> Path:
         return self.folder / f"{setting}-seed{seed}"
@@ -70,16 +75,12 @@ class Comparison:
 
     def _identity(self, setting: str) -> dict[str, object]:
         texts = hashlib.sha256(ascii([self.task.training, self.task.test]).encode()).hexdigest()
-        stores = [self.stores[name] for name in SETTINGS[setting].needs]
-        keys = list(islice(self.task.training, 32))
-        samples = [[checksum(store.read(key).features) for key in keys] for store in stores]
-        return {"preset": asdict(self.task.preset), "texts": texts, "first features": samples}
+        features = [self._standardised[name].checksum for name in SETTINGS[setting].needs]
+        return {"preset": asdict(self.task.preset), "texts": texts, "features": features}
 
     def _overlaps(self) -> Iterator[str]:
         test = self.task.test.keys()
         of_test = f"of the {len(test)} evaluation images"
-        if shared := test & self.task.training.keys():
-            yield f"{len(shared)} {of_test} are training images too."
         for name, store in self.stores.items():
             if (seen := training_images(store.path)) is None:
                 yield f"{name}: the store does not record which images its model was trained on."

@@ -35,7 +35,7 @@ def fit(task: Task, name: str, reader: RegionReader, seed: int, checkpoint: Path
     model = task.build_model(name, reader.width).to(device)
     saved: dict[str, Any] = {"epochs": 0}
     if checkpoint.exists():
-        with reading(checkpoint, "Remove it to train this model again."):
+        with reading(checkpoint, "Remove it to train this model again.", RuntimeError):
             saved = torch.load(checkpoint, "cpu", weights_only=True)
             model.load_state_dict(saved["model"])
 

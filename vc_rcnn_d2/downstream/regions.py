@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..errors import InputError, listing
 from ..stores import Joined, Store
 from .settings import Setting
 
@@ -25,11 +24,6 @@ class RegionReader:
     def __init__(
         self, setting: Setting, stores: Mapping[str, Store], keys: Sequence[str], seed: int = 0
     ) -> None:
-        for store in (stores[name] for name in setting.needs):
-            if missing := [key for key in keys if key not in store.names]:
-                raise InputError(
-                    f"{store} lacks {len(missing)} image(s). Extract:{listing(missing, 5)}"
-                )
         self._own = _side_by_side([stores[name] for name in setting.stores])
         self._shuffled = _side_by_side([stores[setting.shuffled]] if setting.shuffled else [])
         order = np.random.default_rng(seed).permutation(keys).tolist()
@@ -51,12 +45,7 @@ class RegionReader:
             parts.append(np.resize(theirs, (count, self._shuffled_width)))
         if not parts or not len(parts[0]):
             return np.zeros((1, self.width), np.float32)
-        rows = np.hstack(parts)
-        if rows.shape[1] != self.width or not np.isfinite(rows).all():
-            raise InputError(
-                f"The features of image {key} are uneven or not finite. Run `vc-rcnn verify`."
-            )
-        return rows
+        return np.hstack(parts)
 
 
 def _side_by_side(stores: Sequence[Store]) -> Store | None:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import InputError, parse_each, reading
+from ..errors import MISSHAPEN, InputError, parse_each, reading
 from ..files import read_json
 from ..stores.keys import key_of_id
 from .answerers import MCAN, UpDownAnswerer
@@ -39,7 +39,7 @@ def read_questions(paths: Sequence[Path]) -> dict[str, list[Question]]:
     asked: dict[str, tuple[str, Question]] = {}
     answered: dict[str, dict[str, Any]] = {}
     for path in paths:
-        with reading(path, _REMEDY):
+        with reading(path, _REMEDY, *MISSHAPEN):
             content = read_json(path)
             if "questions" not in content and "annotations" not in content:
                 raise ValueError("it has neither questions nor annotations")

@@ -139,6 +139,19 @@ class Scores(NamedTuple):
     context: np.ndarray
 
 
+def _check_stores(stores: Sequence[Store], training: Labels, test: Labels) -> None:
+    """They must be of the same pictures, and no picture may be both fitted and scored."""
+    pictures = []
+    for labels in (training, test):
+        joined = Joined(labels.boxes, details=stores)
+        pictures.append({joined.read(key, False).made_from.image for key in labels.by_image})
+    if shared := (pictures[0] & pictures[1]) - {None}:
+        raise InputError(
+            f"{len(shared)} test picture(s) of {test.boxes} are training pictures too, under other "
+            "ids. Remove the copies."
+        )
+
+
 def compare(
     stores: Mapping[str, Store], training: Labels, test: Labels, resamples: int = 1000
 ) -> dict[str, Scores]:
@@ -154,6 +167,7 @@ def compare(
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
     weights = np.vstack([np.ones(count), draws])
 
+    _check_stores(list(stores.values()), training, test)
     results = {}
     for name, store in {**stores, BASELINE: None}.items():
         probes = fit_probes(training, store)

@@ -1,6 +1,6 @@
 """The paper's feature ablation over seeds. Every stage resumes, and finished ones are skipped."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +15,10 @@ from ..extraction.job import Extraction
 from ..files import pin_settings, read_json, write_json
 from ..stores import open_store
 from ..stores.coco import CocoStore
+from ..stores.provenance import content_hash
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
+from ..weights.reading import locate
 
 
 class Variant(NamedTuple):
@@ -40,8 +42,9 @@ class Ablation:
     training: Dataset
     validation: Dataset
     annotations: tuple[Path, Path]  # Their COCO files
-    images: Sequence[Path]
+    paths: Mapping[str, str]  # The picture of each image in those files
     output: Path
+    box_format: str | None = None
 
     def run(self, variants: Sequence[str], seeds: Sequence[int]) -> str:
         self._check_settings()
@@ -53,10 +56,24 @@ class Ablation:
         return f"{table}\nKnowing only a box's true class gives a context mAP of {baseline:.1f}."
 
     def _check_settings(self) -> None:
+        if shared := self._keys(self.training) & self._keys(self.validation):
+            raise InputError(
+                f"Both files have an image {min(shared)}, and their features go into one store. "
+                "Give each image an id of its own."
+            )
         cfg = self.cfg.clone()
         cfg.DATALOADER.NUM_WORKERS = 0  # It does not change results.
-        boxes = [one.class_counts().tolist() for one in (self.training, self.validation)]
-        pin_settings(self.output / "ablation.json", {"config": cfg.dump(), "boxes": boxes})
+        files = cfg.MODEL.WEIGHTS, cfg.MODEL.VC.DICTIONARY, cfg.MODEL.VC.PRIOR
+        settings = {
+            "config": cfg.dump(),
+            "data": [dataset.fingerprint() for dataset in (self.training, self.validation)],
+            "files": [content_hash(locate(name)) for name in files if name],
+        }
+        pin_settings(self.output / "ablation.json", settings)
+
+    @staticmethod
+    def _keys(dataset: Dataset) -> set[str]:
+        return {image.key for image in dataset.images}
 
     def _scores(self, variant: str, seed: int) -> dict[str, float]:
         folder = self.output / f"{variant}-seed{seed}"
@@ -68,12 +85,15 @@ class Ablation:
         print(f"{title}, seed {seed}")
         train(plan_run(cfg, self.training, [self.validation], resume=True), brief=True)
         features = folder / "features"
-        extraction = Extraction(str(folder / FINAL), self.images, features, self.annotations)
+        extraction = Extraction(str(folder / FINAL), [], features, self.annotations)
+        extraction.box_format, extraction.paths = self.box_format, self.paths
         if failures := extraction.run().failures:
             raise InputError(f"Extraction into {folder} failed: {next(iter(failures.values()))}")
 
         names = self.training.class_names
-        training, test = (Labels.of(CocoStore(path), names) for path in self.annotations)
+        training, test = (
+            Labels.of(CocoStore(path).read_as(self.box_format), names) for path in self.annotations
+        )
         probed = compare({variant: open_store(features)}, training, test, resamples=0)
         results = read_json(folder / "results.json")
         scores = {

@@ -10,7 +10,8 @@ from ..errors import InputError
 from ..files import write_bytes
 from ..stores import Store
 from ..stores.keys import scattered
-from ..stores.output import CALIBRATION, Output
+from ..stores.output import Output
+from ..stores.state import CALIBRATION
 from .extractor import FeatureExtractor
 
 logger = logging.getLogger(__name__)

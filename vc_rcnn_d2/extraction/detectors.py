@@ -18,7 +18,7 @@ from ..errors import InputError, reading
 from ..recipes import load_config
 from ..stores.keys import file_stem, keys_of_names
 from ..stores.record import Record, Store
-from ..weights import checkpoint, load_into, read_weights
+from ..weights import fingerprints, load_into, read_weights
 
 _SAME_REGION_IOU = 0.7
 
@@ -58,7 +58,7 @@ class Detectron2Detector:
         cfg.MODEL.DEVICE, cfg.MODEL.MASK_ON, cfg.MODEL.KEYPOINT_ON = str(device), False, False
         cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = cfg.MODEL.RETINANET.SCORE_THRESH_TEST = 0.0
         cfg.TEST.DETECTIONS_PER_IMAGE = 1000
-        with reading(config_file, "Give the config of a Detectron2 detector."):
+        with reading(config_file, "Give the config of a Detectron2 detector.", AssertionError):
             self.model = build_model(cfg).eval()
         # Whole layers, so that the mask heads and anchor buffers of released models are left out.
         layers = {".".join(key.split(".")[:2]) + "." for key in self.model.state_dict()}
@@ -81,7 +81,7 @@ class HuggingFaceDetector:
                 "detector, add --detector-config."
             ) from error
         remedy = "Give a Hugging Face detector, or add --detector-config for Detectron2."
-        with reading(name, remedy):
+        with reading(name, remedy, RuntimeError):
             self.processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
             model, loading = AutoModelForObjectDetection.from_pretrained(
                 name, trust_remote_code=False, use_safetensors=True, output_loading_info=True
@@ -100,7 +100,7 @@ class HuggingFaceDetector:
 
 def fingerprint(detector: Detector) -> str:
     settings = repr(getattr(detector, "preparation", ""))
-    return checkpoint.fingerprint(settings, detector.model.state_dict())
+    return fingerprints.fingerprint(settings, detector.model.state_dict())
 
 
 class ImageList(Store):

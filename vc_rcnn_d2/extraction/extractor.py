@@ -19,8 +19,8 @@ from ..modeling.backbone import stem_dtype
 from ..modeling.convolution import FusedConvolutions
 from ..runtime import (
     DTYPES,
+    available_device,
     computing_in,
-    default_device,
     native_precision,
     resolve_precision,
     reuse_freed_memory,
@@ -48,7 +48,7 @@ class FeatureExtractor:
         self, model: nn.Module, cfg: CfgNode, precision: str = "auto", device: str | None = None
     ) -> None:
         """Takes `model` over and converts it for inference; `of_copy` leaves it as it is."""
-        self.device = torch.device(device or default_device())
+        self.device = available_device(device)
         self.precision = resolve_precision(precision, self.device, PRECISIONS)
         self.agreement: tuple[float, float] | None = None  # int8's mean and lowest cosine
         self.dtype = DTYPES.get(self.precision, DTYPES[native_precision(self.device)])
@@ -164,7 +164,7 @@ class FeatureExtractor:
         return [results[place] for place in range(len(prepared))]
 
     def prepare(self, image: ImageLike, boxes: Any, frame: Size | None = None) -> Prepared:
-        with reading("The boxes", "Give x1, y1, x2, y2 for each."):
+        with reading("The boxes", "Give x1, y1, x2, y2 for each.", TypeError):
             if hasattr(boxes, "to"):  # A tensor or Detectron2's Boxes, on any device.
                 boxes = getattr(boxes, "tensor", boxes).detach().float().cpu().numpy()
             boxes = as_boxes(boxes)

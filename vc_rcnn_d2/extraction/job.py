@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..data.images import load_image
+from ..data.images import image_size, load_image
 from ..data.matching import ImageFolders
 from ..data.preparation import Preparation
 from ..errors import InputError
 from ..runtime import default_device, resolve_precision
 from ..stores import FORMATS, Failure, Joined, Store, open_stores
+from ..stores.conventions import check_box_format
 from ..stores.format import FileFormat
 from ..stores.job import Job, Outcome
 from ..stores.output import Output
@@ -41,6 +42,9 @@ class Extraction:
     detector_config: Path | None = None
     selection: detectors.Selection = field(default_factory=detectors.Selection)
     workers: int | None = None
+    box_format: str | None = None
+    pair_by: str | None = None
+    paths: Mapping[str, str] | None = None  # Each key's picture, if already found in `images`
 
     @property
     def detected_boxes(self) -> Path:
@@ -58,10 +62,11 @@ class Extraction:
             "weights_sha256": trained.fingerprint(),
             "precision": precision,
             "joined": self.join is not None,
+            "base_model": source.model,
         }
         with closing(Output(self.output, layout, shard)) as output:
             adopting = ("precision",) if self.precision == "auto" else ()
-            precision = output.agree_on(settings, adopting)["precision"]
+            precision = output.agree_on(settings, adopting, trained.old_fingerprint)["precision"]
             job = Job(output, source, paths)
             if trained.description is not None:
                 output.note_training_images(trained.description.trained_on)
@@ -81,8 +86,10 @@ class Extraction:
             failures = self._detect(self.detector, images, shard, device, use_exif)
             return detectors.DetectedBoxes(images, self.detected_boxes, failures), images.paths
 
-        boxes = open_stores(self.boxes)
-        base = [] if self.join is None else [open_stores(self.join) if self.join else boxes]
+        boxes = open_stores(self.boxes, self.box_format)
+        base = [] if self.join is None else [boxes]
+        if self.join:
+            base = [open_stores(self.join, keyed_by=self.pair_by)]
         source = Joined(boxes, base)
         if (first := boxes.first()) and first.boxes is None:
             raise InputError(
@@ -91,7 +98,9 @@ class Extraction:
         for store in base:
             if (first := store.first()) and first.features is None:
                 raise InputError(f"{store.path} holds no features to join. Give --join STORE.")
-        return source, folders.match(boxes.names, boxes.path)
+        paths = self.paths or folders.match(boxes.names, boxes.path)
+        check_box_format(boxes, lambda key: image_size(paths[key], use_exif=use_exif))
+        return source, paths
 
     def _detect(
         self,

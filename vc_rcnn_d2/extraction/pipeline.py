@@ -56,12 +56,14 @@ class _Decoder:
             if key not in self.paths:
                 raise InputError(f"{record.image_name or 'Its image'} is not in the image folders.")
             path = self.paths[key]
+            made_from = record.made_from.with_image(path)
             image = load_image(path, record.size, self.preparation.use_exif)
             prepared = self.preparation(image, record.boxes, record.size)
         except InputError as error:
             return Failure(key, str(error))
         name = record.image_name or os.path.basename(path)
-        return replace(record, size=record.size or image.size, image_name=name), prepared
+        made_from = made_from._replace(frame=record.size or image.size)
+        return replace(record, image_name=name, made_from=made_from), prepared
 
     def expected_size(self, key: str) -> Size:
         """Only a hint: batches are formed again from the decoded images."""

@@ -1,6 +1,7 @@
 """A format with one file for all images.
 
-Such a file cannot survive a kill, so new features are kept as parts until all are there.
+Such a file cannot survive a kill, so new features are kept as parts until all are there. To grow,
+it is taken apart again first.
 """
 
 import hashlib
@@ -11,15 +12,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..files import atomic, read_json, remove_unfinished, write_json
+from ..errors import InputError
+from ..files import atomic, remove_unfinished, write_json
 from .format import FileFormat, npz_bytes
-from .output import PUBLISHED, STATE, Output
-from .record import Record
+from .output import Output
+from .record import Record, Store
+from .state import PUBLISHED, STATE, read_if_there
 
 
 class Assembly:
     def __init__(self, output: Output, layout: FileFormat) -> None:
-        self._output, self._layout = output, layout
+        self._output, self.layout = output, layout
         self._paths, self._mark = layout.paths(output.path), output.state / PUBLISHED
 
     def encode_part(self, record: Record, features: np.ndarray | None) -> dict[str, bytes]:
@@ -38,14 +41,26 @@ class Assembly:
         shutil.rmtree(self._output.state / "parts", ignore_errors=True)
 
     def is_published(self, keys: Iterable[str]) -> bool:
-        return self._mark.exists() and read_json(self._mark) == self._publication(keys)
+        return read_if_there(self._mark) == self._publication(keys)
+
+    def published(self) -> Store | None:
+        """The file as it was last assembled, which may hold rows whose parts are gone."""
+        mark = read_if_there(self._mark)
+        if not (mark and self._output.path.exists()):
+            return None
+        if mark["sizes"] != self._publication([])["sizes"]:
+            raise InputError(
+                f"{self._output.path} has changed since it was written, so it will not be touched. "
+                "Move it away to extract it again, or give another --output."
+            )
+        return self.layout.open(self._output.path)
 
     def publish(self, keys: Collection[str], records: Iterable[Record]) -> None:
         state = self._output.state
         remove_unfinished(state)
         with ExitStack() as stack:
             scratch = [stack.enter_context(atomic(path, state)) for path in self._paths]
-            self._layout.write(scratch, records, len(keys))
+            self.layout.write(scratch, records, len(keys))
             write_json(self._mark, {})  # From here on the files are ours, though not vouched for.
         write_json(self._mark, self._publication(keys))
 

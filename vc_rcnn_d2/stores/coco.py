@@ -9,10 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, reading
+from ..errors import MISSHAPEN, InputError, reading
 from ..files import read_json
 from .keys import key_of_id
 from .record import Record, Store
+
+_XYXY, _XYWH = 0, 1  # Detectron2's BoxMode, which its users save as `bbox_mode`
+_MODES = {None: _XYWH, 0: _XYXY, 1: _XYWH, "0": _XYXY, "1": _XYWH}
+_MODES |= {f"{prefix}XYXY_ABS": _XYXY for prefix in ("", "BoxMode.")}
+_MODES |= {f"{prefix}XYWH_ABS": _XYWH for prefix in ("", "BoxMode.")}
 
 
 class _Table:
@@ -20,7 +25,7 @@ class _Table:
 
     def __init__(self, needs_boxes: bool) -> None:
         self.needs_boxes = needs_boxes
-        self.corners = array("f")
+        self.numbers, self.modes = array("d"), bytearray()
         self.image_keys: list[str] = []
         self.category_keys: list[str] = []
         self.crowd = bytearray()
@@ -31,10 +36,12 @@ class _Table:
         if "image_id" not in entry:
             return entry
         try:
-            x, y, width, height = map(float, entry["bbox"] if self.needs_boxes else [0] * 4)
+            a, b, c, d = map(float, entry["bbox"] if self.needs_boxes else [0] * 4)
+            mode = _MODES[entry.get("bbox_mode") if self.needs_boxes else None]
         except (KeyError, TypeError, ValueError):
             return entry
-        self.corners.extend((x, y, x + width, y + height))
+        self.numbers.extend((a, b, c, d))
+        self.modes.append(mode)
         self.image_keys.append(self._key(entry["image_id"]))
         self.category_keys.append(self._key(entry.get("category_id")))
         self.crowd.append(entry.get("iscrowd") in (1, "1"))
@@ -44,6 +51,13 @@ class _Table:
         return self._keys.get(value) or self._keys.setdefault(value, key_of_id(value))
 
 
+def _fault(annotation: dict[str, Any]) -> str:
+    subject, mode = f"annotation {annotation.get('id', '')}", annotation.get("bbox_mode")
+    if mode not in list(_MODES):
+        return f"{subject} has bbox_mode {mode}, not 0 (corners) or 1 (corner and size)"
+    return f"{subject} has bbox {annotation.get('bbox')}, not [x, y, width, height]"
+
+
 class CocoStore(Store):
     """An image's boxes are all its annotations, crowds included, in the file's order."""
 
@@ -51,13 +65,14 @@ class CocoStore(Store):
         super().__init__(path)
         table = _Table(needs_boxes)
         content = read_json(path, object_hook=table.absorb)
-        self._corners = np.frombuffer(table.corners, np.float32).reshape(-1, 4)
+        self._numbers = np.frombuffer(table.numbers).reshape(-1, 4)
+        self._has_sides = np.frombuffer(table.modes, np.uint8) == _XYWH
         self._category_keys, self._crowd = table.category_keys, table.crowd
         self._sizes: dict[str, tuple[int, int]] = {}
         self._rows: dict[str, array] = defaultdict(partial(array, "l"))
         self._damage: dict[str, str] = {}
 
-        with reading(path, "Give COCO instances, or a list of COCO detection results."):
+        with reading(path, "Give COCO instances, or a list of COCO detection results.", *MISSHAPEN):
             if isinstance(content, list):
                 content = {"images": [], "annotations": content}
             self._categories = content.get("categories", [])
@@ -69,13 +84,10 @@ class CocoStore(Store):
                     self._rows[key].append(entry)
                 else:
                     key = key_of_id(entry["image_id"])
-                    self._damage[key] = (
-                        f"annotation {entry.get('id', '')} has bbox {entry.get('bbox')}, "
-                        "not [x, y, width, height]"
-                    )
+                    self._damage[key] = _fault(entry)
                 self.names.setdefault(key, None)
             if self._damage and not table.crowd:
-                raise ValueError("no annotation has a bbox")
+                raise ValueError(f"no annotation has a usable bbox: {min(self._damage.values())}")
 
     def _add_image(self, image: dict[str, Any]) -> None:
         key = key_of_id(image["id"])
@@ -90,7 +102,10 @@ class CocoStore(Store):
         if key in self._damage:
             raise ValueError(self._damage[key])
         rows = np.asarray(self._rows.get(key, ()), dtype=np.intp)
-        return Record(key, boxes=self._corners[rows], size=self._sizes.get(key))
+        boxes = self._numbers[rows]
+        if self.box_format is None:
+            boxes[:, 2:] += np.where(self._has_sides[rows, None], boxes[:, :2], 0)
+        return Record(key, boxes, size=self._sizes.get(key))
 
     def numbering(self, class_names: Sequence[str]) -> dict[str, int]:
         """Each category id's position in `class_names`, if it has one."""
@@ -115,7 +130,7 @@ class CocoStore(Store):
 
     def classes(self) -> dict[str, str]:
         """Class names by category id, in the order of the ids."""
-        with reading(f"The categories of {self.path}", "Each needs an id and a name."):
+        with reading(f"The categories of {self.path}", "Each needs an id and a name.", *MISSHAPEN):
             used = set(self._category_keys)
             parents = {
                 category.get("supercategory")

@@ -1,29 +1,37 @@
 """Stores made of stores: one after another, or side by side."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, listing
-from .keys import bare_stem, key_of_name, trailing_number
+from ..errors import InputError
+from .pairing import pair_keys
+from .provenance import Provenance, check_same, checksum
 from .record import Record, Store
-
-# Allows for boxes that went through a JSON file as x, y, width and height to two decimals.
-_SAME_BOX_PIXELS = 0.02
+from .state import STATE
 
 
 class Concatenated(Store):
     def __init__(self, stores: Sequence[Store]) -> None:
-        super().__init__(Path(" + ".join(str(store.path) for store in stores)))
+        super().__init__(Path(" + ".join(map(str, stores))))
         self._stores = stores
+        check_same(
+            {str(store): Provenance(model=store.model) for store in stores},
+            "Give stores of one model. If one is of format version 1, rerun its command first.",
+        )
+        self.model = stores[0].model if all(store.model for store in stores) else None
         for store in stores:
             for key, name in store.names.items():
                 self._add(key, name)
 
     def load(self, key: str, with_features: bool) -> Record:
         return next(one for one in self._stores if key in one.names).read(key, with_features)
+
+    def parts(self) -> Sequence[Store]:
+        return self._stores
 
     def files(self) -> Iterable[Path | str]:
         return chain.from_iterable(store.files() for store in self._stores)
@@ -32,8 +40,8 @@ class Concatenated(Store):
 class Joined(Store):
     """The images of `primary`, with the features of `feature_stores` side by side, in order.
 
-    Boxes and sizes come from the first store that has them, `details` included, and all the stores
-    must agree on the row count and the boxes.
+    Boxes and sizes come from the first store that has them, `details` included. Every command
+    pairs rows through this class, which refuses those that were made from different things.
     """
 
     def __init__(
@@ -42,79 +50,88 @@ class Joined(Store):
         super().__init__(primary.path)
         self.names = primary.names
         self._feature_stores = feature_stores
+        if any(store.model for store in feature_stores):
+            self.model = "+".join(store.model or "unknown" for store in feature_stores)
         self._key_in = {
-            store: key_finder(primary, store) for store in (primary, *feature_stores, *details)
+            store: pair_keys(primary, store, partial(_fits, primary, store))
+            for store in (primary, *feature_stores, *details)
         }
 
     def load(self, key: str, with_features: bool) -> Record:
-        parts = {}
-        for store, key_in in self._key_in.items():
-            if (own := key_in(key)) not in store.names:
-                raise InputError(f"{store.path} has no image {key}.")
-            parts[store] = store.read(own, with_features and store in self._feature_stores)
-        _check_agreement(key, parts)
-
+        parts = self.read_each(key, with_features)
         joined = Record(key)
         for part in reversed(parts.values()):
             joined.boxes = joined.boxes if part.boxes is None else part.boxes
             joined.size = part.size or joined.size
             joined.image_name = part.image_name or joined.image_name
             joined.extras |= part.extras
+            joined.made_from = part.made_from.of_regions().filled_from(joined.made_from)
         if with_features and self._feature_stores:
-            columns = []
-            for store in self._feature_stores:
-                if (features := parts[store].features) is None:
-                    raise InputError(f"{store} holds no features for image {key}, only boxes.")
-                columns.append(features)
-            joined.features = np.hstack(columns)
+            joined.features = np.hstack(
+                [_features(parts[one], one) for one in self._feature_stores]
+            )
         return joined
+
+    def read_each(self, key: str, with_features: bool = True) -> dict[Store, Record]:
+        """Each store's own record of the image, checked against the others."""
+        parts = {}
+        for store, key_in in self._key_in.items():
+            if (own := key_in(key)) not in store.names:
+                raise InputError(f"{store} has no image {key}.")
+            parts[store] = store.read(own, with_features and store in self._feature_stores)
+            _check_unaltered(parts[store], store)
+        if len(parts) > 1:
+            _check_agreement(key, parts)
+        return parts
+
+    def unpaired(self, store: Store) -> list[str]:
+        """The images that one of the stores has and `primary` lacks."""
+        paired = set(map(self._key_in[store], self.names))
+        return [key for key in store.names if key not in paired]
+
+    def parts(self) -> Sequence[Store]:
+        return [part for store in self._key_in for part in store.parts()]
 
     def files(self) -> Iterable[Path | str]:
         return chain.from_iterable(store.files() for store in self._key_in)
 
 
-def key_finder(primary: Store, other: Store) -> Callable[[str], str]:
-    """How `other` spells the keys of `primary`: alike, as bare numbers, or by the image's name.
-
-    One rule serves for all images, so that one image's id is never taken for another's name.
-    """
-
-    def by_number(key: str) -> str:
-        number = trailing_number(key)
-        return key if number is None else str(number)
-
-    def by_name(key: str) -> str:
-        return key_of_name(bare_stem(primary.names[key] or key))
-
-    def matches(rule: Callable[[str], str]) -> int:
-        found = [own for own in map(rule, primary.names) if own in other.names]
-        return len(found) if len(set(found)) == len(found) else 0
-
-    if primary.names.keys() <= other.names.keys():
-        return str
-    rules: list[Callable[[str], str]] = [str, by_name, by_number]
-    best = max(rules, key=matches)
-    if not matches(best):
-        theirs = listing(list(other.names)[:3])
-        raise InputError(f"{primary.path} and {other.path} share no image. The latter has:{theirs}")
-    return best
+def _features(record: Record, store: Store) -> np.ndarray:
+    if record.features is None:
+        raise InputError(f"{store} holds no features for image {record.key}, only boxes.")
+    return record.features
 
 
-def _check_agreement(key: str, parts: dict[Store, Record]) -> None:
+def _fits(primary: Store, other: Store, key: str, own: str) -> bool:
+    try:
+        _check_agreement(key, {primary: primary.read(key), other: other.read(own)})
+    except InputError:
+        return False
+    return True
+
+
+def _check_unaltered(record: Record, store: Store) -> None:
+    if (
+        record.features is not None
+        and record.written_checksum is not None
+        and (checksum(record.features) != record.written_checksum)
+    ):
+        raise InputError(
+            f"The features of image {record.key} in {store} are not those that were written. "
+            f"Remove the file and extract again; if you edited them, remove the store's {STATE}."
+        )
+
+
+def _check_agreement(key: str, parts: Mapping[Store, Record]) -> None:
     counts = {
         store: len(rows)
         for store, part in parts.items()
         for rows in (part.boxes, part.features)
         if rows is not None
     }
-    remedy = "Take the boxes from the same files as the features."
+    remedy = "Use the same boxes and pictures for both."
     if len(set(counts.values())) > 1:
-        sides = " and ".join(f"{count} in {store.path}" for store, count in counts.items())
+        sides = " and ".join(f"{count} in {store}" for store, count in counts.items())
         raise InputError(f"The row counts of image {key} differ: {sides}. {remedy}")
-    boxed = [(store, part.boxes) for store, part in parts.items() if part.boxes is not None]
-    for store, boxes in boxed[1:]:
-        if (differs := np.abs(boxes - boxed[0][1]).max(1, initial=0) > _SAME_BOX_PIXELS).any():
-            raise InputError(
-                f"Box {differs.argmax()} of image {key} differs between {boxed[0][0].path} and "
-                f"{store.path}. {remedy}"
-            )
+    accounts = {str(store): part.provenance.of_regions() for store, part in parts.items()}
+    check_same(accounts, f"The rows of image {key} do not belong together. {remedy}")

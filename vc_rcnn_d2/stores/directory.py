@@ -24,6 +24,8 @@ def walk(folder: str | Path, suffixes: Collection[str]) -> Iterator[str]:
 
 
 class DirectoryStore(Store):
+    damage: tuple[type[Exception], ...] = (RuntimeError, TypeError)  # From zipfile and np.load
+
     def __init__(self, path: Path, file_names: Collection[str]) -> None:
         super().__init__(path)
         stems = [name.rpartition(".")[0] for name in file_names]
@@ -34,6 +36,9 @@ class DirectoryStore(Store):
 
     def file_of(self, key: str) -> str:
         return f"{self.path}/{self._file_names[key]}"
+
+    def keys_by_file(self) -> dict[str, str]:
+        return {name: key for key, name in self._file_names.items()}
 
     def files(self) -> Iterable[str]:
         return map(self.file_of, self.names)

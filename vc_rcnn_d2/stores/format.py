@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, listing
-from .keys import integer_id, trailing_number
+from .keys import integer_id, key_of_name, trailing_number
 from .record import Record, Store
 
 
@@ -90,7 +90,13 @@ class FileFormat(Format):
     """One file for all images, perhaps with companions. `write` also gets the record count."""
 
     write: Callable[[Sequence[Path], Iterable[Record], int], None]
+    open: Callable[[Path], Store]
+    suffixes: tuple[str, ...]
     paths: Callable[[Path], list[Path]] = lambda output: [output]
+
+    def stored_key(self, key: str) -> str:
+        """The key under which a record is found again, once it is written."""
+        return str(trailing_number(key)) if self.integer_ids else key_of_name(key)
 
 
 def npy_bytes(array: np.ndarray | None) -> bytes:

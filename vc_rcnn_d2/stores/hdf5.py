@@ -9,17 +9,29 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ..errors import reading
+from ..errors import MISSHAPEN, reading
 from ..pickles import unpickle
 from .format import FileFormat
 from .keys import integer_id
 from .record import Record, Store
 
 _SLOTS = 100
+_SUFFIXES = (".h5", ".hdf5")
+_DAMAGE = (*MISSHAPEN, RuntimeError)
+
+
+class _Hdf5Store(Store):
+    damage = _DAMAGE
+
+    def __init__(self, path: Path, file: h5py.File) -> None:
+        super().__init__(path)
+        self._file = file
 
 
 def open_hdf5(path: Path) -> Store:
-    with reading(path, "Give a whole HDF5 file in one of the layouts of docs/formats.md."):
+    with reading(
+        path, "Give a whole HDF5 file in one of the layouts of docs/formats.md.", *_DAMAGE
+    ):
         file = h5py.File(path, "r", locking=False)
         if "image_features" in file:
             return _HengyuanStore(path, file)
@@ -44,12 +56,11 @@ def _index_path(path: Path) -> Path:
     return path.with_name(f"{path.stem}_imgid2idx.pkl")
 
 
-class _HengyuanStore(Store):
+class _HengyuanStore(_Hdf5Store):
     """hengyuan-hu/bottom-up-attention-vqa: (M, N, D), with the ids in a pickle beside it."""
 
     def __init__(self, path: Path, file: h5py.File) -> None:
-        super().__init__(path)
-        self._file = file
+        super().__init__(path, file)
         with open(_index_path(path), "rb") as index:
             self._rows = {str(image_id): row for image_id, row in unpickle(index).items()}
         self.names = dict.fromkeys(self._rows)
@@ -81,12 +92,11 @@ def _write_hengyuan(paths: Sequence[Path], records: Iterable[Record], count: int
     paths[1].write_bytes(pickle.dumps(rows, protocol=2))  # Its reader is Python 2.
 
 
-class _KaihuaStore(Store):
+class _KaihuaStore(_Hdf5Store):
     """KaihuaTang/VQA2.0-Recent-Approachs-2018.pytorch: (M, D, 100), padded with zeros."""
 
     def __init__(self, path: Path, file: h5py.File) -> None:
-        super().__init__(path)
-        self._file = file
+        super().__init__(path, file)
         keys = [str(image_id) for image_id in file["ids"][:]]
         self._rows = {key: row for row, key in enumerate(keys)}
         self._sizes = np.stack([file["widths"][:], file["heights"][:]], axis=1)
@@ -117,12 +127,11 @@ def _write_kaihua(paths: Sequence[Path], records: Iterable[Record], count: int) 
             )
 
 
-class _MeshedStore(Store):
+class _MeshedStore(_Hdf5Store):
     """aimagelab/meshed-memory-transformer: a dataset <id>_features for each image."""
 
     def __init__(self, path: Path, file: h5py.File) -> None:
-        super().__init__(path)
-        self._file = file
+        super().__init__(path, file)
         names = (name for name in file if name.endswith("_features"))
         self.names = dict.fromkeys(name.removesuffix("_features") for name in names)
 
@@ -151,6 +160,8 @@ def _write_meshed(paths: Sequence[Path], records: Iterable[Record], count: int) 
 
 HENGYUAN = FileFormat(
     name="hdf5-hengyuan",
+    open=open_hdf5,
+    suffixes=_SUFFIXES,
     write=_write_hengyuan,
     paths=lambda output: [output, _index_path(output)],
     needs=("boxes", "size"),
@@ -159,10 +170,14 @@ HENGYUAN = FileFormat(
 )
 KAIHUA = FileFormat(
     name="hdf5-kaihua",
+    open=open_hdf5,
+    suffixes=_SUFFIXES,
     write=_write_kaihua,
     needs=("boxes", "size"),
     integer_ids=True,
     max_rows=_SLOTS,
     zero_rows_are_padding=True,
 )
-MESHED = FileFormat(name="hdf5-m2", write=_write_meshed, integer_ids=True)
+MESHED = FileFormat(
+    name="hdf5-m2", open=open_hdf5, suffixes=_SUFFIXES, write=_write_meshed, integer_ids=True
+)

@@ -3,13 +3,13 @@
 Files for each image are written in place. A single file is assembled by the last shard to finish.
 """
 
-import hashlib
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import replace
-from itertools import chain, starmap
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,8 +20,10 @@ from ..errors import InputError, listing
 from ..files import UNFINISHED
 from .assembly import Assembly
 from .format import FileFormat, FolderFormat
-from .journal import Entry, Journal, checksum
+from .inputs import Inputs
+from .journal import Entry, Journal, Place
 from .output import Output
+from .provenance import checksum
 from .record import Record, Store
 
 
@@ -40,9 +42,9 @@ class Job:
     def __init__(
         self, output: Output, source: Store, images: Mapping[str, str] | None = None
     ) -> None:
-        self.output, self.source, self._images = output, source, images or {}
+        self.output, self.source, self.inputs = output, source, Inputs(source, images or {})
         self._root = str(output.path)
-        self._stamp = _stamp(chain(source.files(), self._images.values()))
+        self._rechecked: set[str] = set()
         self._journal = Journal(output.state)
         layout = output.layout
         self._assembly = Assembly(output, layout) if isinstance(layout, FileFormat) else None
@@ -50,7 +52,11 @@ class Job:
         self._base_width = _width(source)
         with output.alone():
             self._ours, done = self._take_stock()
+            for key in self._ours - done - source.names.keys():
+                self._journal.append(Entry(key, {}, ""))
             output.replace_failures({})
+            output.note_unfinished([key for key in source.names if key not in done])
+        self._was_whole = len(done) == len(source.names)
         own = [key for key in source.names if output.shard.holds(key)]
         self.total, self.pending = len(own), [key for key in own if key not in done]
 
@@ -64,7 +70,7 @@ class Job:
                 files = layout.encode(joined)
             else:
                 assert self._assembly is not None
-                files = self._assembly.encode_part(record, features)
+                files = self._assembly.encode_part(replace(record, size=joined.size), features)
             for name in files:
                 if record.key not in self._ours and os.path.lexists(self._root + name):
                     raise InputError(
@@ -73,8 +79,11 @@ class Job:
         except InputError as error:
             self.fail(record.key, str(error))
             return
-        sizes = {name: len(content) for name, content in files.items()}
-        self._journal.append(Entry(record.key, *self._inputs(record), sizes, self._stamp))
+        self._write(self.inputs.entry(record, {}, checksum(joined.features)), files)
+
+    def _write(self, entry: Entry, files: Mapping[str, bytes]) -> None:
+        account = {name: [len(content), zlib.crc32(content)] for name, content in files.items()}
+        self._journal.append(entry._replace(files=account))
         for name, content in files.items():
             _write_whole(self._root + name, content)
 
@@ -85,7 +94,7 @@ class Job:
         """Do all that is pending, one image at a time."""
         for key in self.with_progress(self.pending, activity):
             try:
-                self.save(self.source.read(key), features_of(key))
+                self.save(self.inputs.read(key), features_of(key))
             except InputError as error:
                 self.fail(key, str(error))
 
@@ -96,75 +105,94 @@ class Job:
         return tqdm(steps, activity, self.total, initial=done, unit="image", **seconds)
 
     def finish(self) -> Outcome:
-        self._journal.close()
-        with self.output.alone():
+        with closing(self._journal), self.output.alone():
             failed = self.output.replace_failures(self._failures)
-            finished = self._take_stock()[1]
+            finished = self.source.names if self._was_whole else self._take_stock()[1]
             done = [key for key in self.source.names if key in finished]
             remaining = sum(key not in finished and key not in failed for key in self.source.names)
             if done and not remaining and self._assembly:
                 self._publish(self._assembly, done)
+            self.output.note_unfinished([key for key in self.source.names if key not in finished])
         return Outcome(len(done), remaining, self._failures if remaining else failed)
 
     def _joined(self, record: Record, features: np.ndarray | None) -> Record:
-        base = record.features
+        base, size = record.features, record.provenance.frame
         if base is None:
-            return replace(record, features=features)
+            return replace(record, features=features, size=size)
         if len(base) and base.shape[1] != self._base_width:
             raise InputError(
                 f"Its features are {base.shape[1]} wide, and others {self._base_width}."
             )
         base = base.reshape(len(base), self._base_width)  # An empty TSV row has no width.
-        return replace(record, features=base if features is None else np.hstack([base, features]))
-
-    def _inputs(self, record: Record) -> tuple[int | None, int | None, int | None]:
-        image = self._images.get(record.key)
-        size = os.stat(image).st_size if image and os.path.exists(image) else None
-        return checksum(record.boxes), checksum(record.features), size
+        rows = base if features is None else np.hstack([base, features])
+        return replace(record, features=rows, size=size)
 
     def _take_stock(self) -> tuple[set[str], set[str]]:
         """The keys whose files are ours, and those that are done from the present inputs."""
-        published = self._assembly and self._assembly.is_published(self.source.names)
+        is_published = self._published_keys()
         ours, done = set(), set()
-        to_recheck: dict[str, Entry] = {}
-        for entry in self._journal:
+        to_recheck: dict[str, Place] = {}
+        for place, entry in self._journal.with_places():
             ours.add(entry.key)
-            if published or entry.is_on_disk(self._root):
+            done.discard(entry.key)
+            to_recheck.pop(entry.key, None)
+            if not entry.files:
+                ours.remove(entry.key)
+            elif is_published(entry.key) or entry.is_on_disk(self._root):
                 done.add(entry.key)
-                to_recheck.pop(entry.key, None)
-                if entry.inputs_stamp != self._stamp:
-                    to_recheck[entry.key] = entry
-        changes = [
-            f"image {key}: {why}"
-            for key, entry in to_recheck.items()
-            if (why := self._change(entry))
-        ]
+                if entry.inputs_stamp != self.inputs.stamp and entry.key not in self._rechecked:
+                    to_recheck[entry.key] = place
+        self._recheck(map(Journal.entry_at, to_recheck.values()))
+        return ours, done
+
+    def _published_keys(self) -> Callable[[str], bool]:
+        assembly, names = self._assembly, self.source.names
+        if assembly and assembly.is_published(names):
+            return names.__contains__
+        if assembly and (file := assembly.published()):
+            return lambda key: assembly.layout.stored_key(key) in file.names
+        return lambda key: False
+
+    def _recheck(self, entries: Iterable[Entry]) -> None:
+        changes = []
+        for entry in entries:
+            try:
+                if refreshed := self.inputs.recheck(entry):
+                    self._journal.append(refreshed)
+                self._rechecked.add(entry.key)
+            except InputError as error:
+                changes.append(f"image {entry.key}: {error}")
         if changes:
             raise InputError(
                 f"{self.output.path} was begun from other inputs, and a store must not mix "
                 f"features. Give the same inputs, or another --output.{listing(changes, 5)}"
             )
-        return ours, done
-
-    def _change(self, entry: Entry) -> str | None:
-        if entry.key not in self.source.names:
-            return f"it is not in {self.source.path}"
-        try:
-            boxes, base_features, image_bytes = self._inputs(self.source.read(entry.key))
-        except InputError as error:
-            return str(error)
-        if boxes != entry.boxes:
-            return "its boxes differ"
-        if base_features != entry.base_features:
-            return "its given features differ"
-        return "its image file differs" if image_bytes not in (entry.image_bytes, None) else None
 
     def _publish(self, assembly: Assembly, keys: list[str]) -> None:
         if not assembly.is_published(keys):
+            self._take_apart(assembly)
             parts = (assembly.read_part(self.source.read(key)) for key in keys)
             assembly.publish(keys, starmap(self._joined, parts))
         if len(keys) == len(self.source.names):  # Otherwise a rerun will need the parts.
             assembly.remove_parts()
+
+    def _take_apart(self, assembly: Assembly) -> None:
+        """Make parts again of the rows that only the file holds, so that it can be replaced."""
+        if (file := assembly.published()) is None:
+            return
+        places = {entry.key: place for place, entry in self._journal.with_places()}
+        for entry in map(Journal.entry_at, places.values()):
+            key = assembly.layout.stored_key(entry.key)
+            if entry.files and key in file.names and not entry.is_on_disk(self._root):
+                kept, given = file.read(key), self.source.read(entry.key)
+                rows = np.asarray(kept.features)
+                new = rows[:, self._base_width :] if len(rows) else self._no_rows(file)
+                name = entry.image_name or given.image_name or kept.image_name
+                record = replace(given, size=given.size or kept.size, image_name=name)
+                self._write(entry, assembly.encode_part(record, new))
+
+    def _no_rows(self, file: Store) -> np.ndarray:
+        return np.zeros((0, max(_width(file) - self._base_width, 0)), np.float32)
 
 
 def _width(source: Store) -> int:
@@ -189,12 +217,3 @@ def _write_whole(path: str, content: bytes) -> None:
         scratch.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, path) from error
     scratch.replace(path)
-
-
-def _stamp(files: Iterable[Path | str]) -> str:
-    digest = hashlib.sha256()
-    for file in files:
-        with suppress(OSError):
-            status = os.stat(file)
-            digest.update(b"%d %d %d," % (status.st_ino, status.st_size, status.st_mtime_ns))
-    return digest.hexdigest()[:12]

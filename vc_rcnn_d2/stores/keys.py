@@ -3,7 +3,6 @@
 import re
 import zlib
 from collections.abc import Collection, Iterable
-from pathlib import PurePosixPath
 
 from ..errors import InputError
 
@@ -37,7 +36,7 @@ def without_image_suffix(name: str) -> str:
 
 def bare_stem(name: str) -> str:
     """A file name without its folders or any suffix, as MMF names its files."""
-    return PurePosixPath(name.replace("\\", "/")).name.partition(".")[0]
+    return name.replace("\\", "/").rpartition("/")[2].partition(".")[0]
 
 
 def trailing_number(name: str) -> int | None:

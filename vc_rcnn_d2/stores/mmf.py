@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy_format
 
+from ..errors import MISSHAPEN
 from ..pickles import unpickle
 from .directory import DirectoryStore
 from .format import FolderFormat, npy_bytes
@@ -19,6 +20,8 @@ _EXTRAS = ("objects", "cls_prob")
 
 
 class MmfStore(DirectoryStore):
+    damage = MISSHAPEN
+
     def __init__(self, path: Path, file_names: Collection[str]) -> None:
         super().__init__(path, [name for name in file_names if not name.endswith(INFO)])
 

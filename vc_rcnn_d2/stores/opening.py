@@ -6,34 +6,67 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from ..files import StrPath
 from . import captioning, hdf5, mmf, npy, npz, tsv
 from .coco import CocoStore
 from .combined import Concatenated
 from .directory import walk
+from .format import FileFormat
 from .proposals import ProposalStore
 from .record import Store
+from .recorded import Recorded
+from .registry import FORMATS
+from .state import find_state_folder, read_manifest
 
 _TSV = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)
 
 
 def open_store(location: StrPath) -> Store:
-    """Open boxes or features in any known format."""
-    store = _recognise(Path(location))
+    """Open boxes or features in any known format, finished or not."""
+    path = Path(location)
+    if state := find_state_folder(path):
+        layout = FORMATS[read_manifest(state)["format"]]
+        if isinstance(layout, FileFormat) and not path.exists():
+            raise InputError(f"{path} is not assembled yet. Run the command that began it again.")
+        stored = layout.open(path) if isinstance(layout, FileFormat) else _recognise(path)
+        store: Store = Recorded(stored, state, layout)
+    else:
+        store = _recognise(path)
     if not store.names:
         raise InputError(f"{location} holds no images. Give another source.")
     return store
 
 
-def open_stores(locations: Sequence[StrPath]) -> Store:
-    """Several sources as one. TSV shards may repeat a row; other sources may not share an image."""
+def open_stores(
+    locations: Sequence[StrPath], box_format: str | None = None, keyed_by: str | None = None
+) -> Store:
+    """Finished sources as one. TSV shards may repeat a row; others may not share an image."""
     paths = list(map(Path, locations))
-    if len(paths) == 1:
-        return open_store(paths[0])
-    if all(_TSV.search(path.name) and path.is_file() for path in paths):
-        return tsv.TsvStore(paths[0], paths)
-    return Concatenated([open_store(path) for path in paths])
+    if paths[1:] and all(map(_is_foreign_tsv, paths)):
+        stores: list[Store] = [tsv.TsvStore(paths[0], paths)]
+    else:
+        stores = [_finished(open_store(path)) for path in paths]
+    for store in stores:
+        # Our own stores hold corners, whatever their sources held.
+        store.box_format = None if isinstance(store, Recorded) else box_format
+    whole = Concatenated(stores) if stores[1:] else stores[0]
+    whole.keyed_by = keyed_by
+    return whole
+
+
+def _is_foreign_tsv(path: Path) -> bool:
+    return bool(_TSV.search(path.name)) and path.is_file() and not find_state_folder(path)
+
+
+def _finished(store: Store) -> Store:
+    if store.lacking:
+        raise InputError(
+            f"{store} is unfinished. Run the command that began it again, for every shard; take "
+            f"images that keep failing out of its source first. It lacks {len(store.lacking)} "
+            f"image(s):{listing(store.lacking, 5)}"
+        )
+    return store
 
 
 def _recognise(path: Path) -> Store:

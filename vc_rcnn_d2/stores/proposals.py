@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import reading
+from ..errors import MISSHAPEN, reading
 from ..pickles import unpickle
 from .keys import key_of_id
 from .record import Record, Store, as_boxes
@@ -11,9 +11,14 @@ _XYXY, _XYWH = 0, 1  # Detectron2's BoxMode
 
 
 class ProposalStore(Store):
+    damage = MISSHAPEN
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        with reading(path, "Give a Detectron2 proposal file."), open(path, "rb") as file:
+        with (
+            reading(path, "Give a Detectron2 proposal file.", *MISSHAPEN),
+            open(path, "rb") as file,
+        ):
             content = unpickle(file)
             keys = [key_of_id(one) for one in content["indexes" if "indexes" in content else "ids"]]
             self._boxes = dict(zip(keys, content["boxes"], strict=True))
@@ -25,6 +30,6 @@ class ProposalStore(Store):
 
     def load(self, key: str, with_features: bool) -> Record:
         boxes = as_boxes(self._boxes[key]).copy()
-        if self._mode == _XYWH:
+        if self._mode == _XYWH and self.box_format is None:
             boxes[:, 2:] += boxes[:, :2]
         return Record(key, boxes)

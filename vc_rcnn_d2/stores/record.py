@@ -1,17 +1,25 @@
 """The record type in which every reader and writer meets, and what a reader provides."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..errors import InputError, reading
+from .provenance import Provenance
 
 MAX_BOXES = 10_000
+BOX_FORMATS = {
+    "xyxy": "two corners",
+    "xywh": "a corner, width and height",
+    "cxcywh": "the centre, width and height",
+    "yxyx": "two corners, with y first",
+}
 
 
 @dataclass
@@ -24,6 +32,13 @@ class Record:
     size: tuple[int, int] | None = None  # Width and height of the image that the boxes are for
     image_name: str | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # Such as a detector's cls_prob
+    made_from: Provenance = Provenance()  # What one of our jobs recorded beside these rows
+    written_checksum: int | None = None  # Of `features`, when that job wrote them
+
+    @property
+    def provenance(self) -> Provenance:
+        """All that is known of where the rows come from."""
+        return Provenance(frame=self.size, boxes=self.boxes).filled_from(self.made_from)
 
     def complete(self) -> tuple[np.ndarray, np.ndarray, int, int]:
         """Boxes, features, width and height, for a format that has declared that it needs them."""
@@ -39,6 +54,12 @@ class Failure(NamedTuple):
 class Store(ABC):
     """Records by key. Only the index is in memory."""
 
+    box_format: str | None = None  # The user's word on how boxes are written, over the format's
+    keyed_by: str | None = None  # The user's word on what the keys are: "id" or "name"
+    model: str | None = None  # As in `Provenance`
+    damage: tuple[type[Exception], ...] = ()  # What its parser raises besides `reading`'s errors
+    lacking: Sequence[str] = ()  # Images that the job which wrote this store has yet to finish
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.names: dict[str, str | None] = {}  # Each key in order, with its image's name if known
@@ -48,7 +69,19 @@ class Store(ABC):
 
     @abstractmethod
     def load(self, key: str, with_features: bool) -> Record:
-        """The record as stored; the features may be left out unless asked for."""
+        """The record as stored; the features may be left out unless asked for.
+
+        Its boxes are corners, unless `box_format` is set: then they are the numbers as written.
+        """
+
+    def parts(self) -> Sequence["Store"]:
+        """The sources that this one was put together from."""
+        return [self]
+
+    def read_as(self, box_format: str | None) -> Self:
+        other = copy.copy(self)
+        other.box_format = box_format
+        return other
 
     def files(self) -> Iterable[Path | str]:
         """The files whose change would change a record."""
@@ -56,7 +89,7 @@ class Store(ABC):
 
     def read(self, key: str, with_features: bool = True) -> Record:
         """The checked record, or an `InputError` that concerns this record alone."""
-        with reading(f"{self.path}, image {key},", "Repair or remove that record."):
+        with reading(f"{self.path}, image {key},", "Repair or remove that record.", *self.damage):
             record = self.load(key, with_features)
             record.image_name = record.image_name or self.names[key]
             if record.size is not None:
@@ -64,7 +97,7 @@ class Store(ABC):
                 if min(record.size) < 1:
                     raise ValueError(f"the image size is {record.size}")
             if record.boxes is not None:
-                record.boxes = as_boxes(record.boxes)
+                record.boxes = as_boxes(record.boxes, self.box_format or "xyxy")
             if not with_features:
                 record.features = None
             if record.features is not None:
@@ -92,12 +125,22 @@ class Store(ABC):
         self.names[key] = name
 
 
-def as_boxes(values: object) -> np.ndarray:
-    boxes = np.asarray(values, dtype=np.float32)
+def as_boxes(values: object, box_format: str = "xyxy") -> np.ndarray:
+    """float32 (N, 4) corners."""
+    boxes = np.asarray(values, dtype=np.float32 if box_format == "xyxy" else np.float64)
     if boxes.shape[:1] == (0,):
         return np.zeros((0, 4), np.float32)
     if boxes.ndim != 2 or boxes.shape[1] != 4:
         raise ValueError(f"boxes have shape {boxes.shape}, not (N, 4)")
     if len(boxes) > MAX_BOXES:
         raise ValueError(f"{len(boxes)} boxes, and the limit is {MAX_BOXES} for one image")
-    return boxes
+    return to_corners(boxes, box_format).astype(np.float32, copy=False)
+
+
+def to_corners(boxes: np.ndarray, box_format: str) -> np.ndarray:
+    first, second = boxes[:, :2], boxes[:, 2:]
+    if box_format == "xywh":
+        return np.hstack([first, first + second])
+    if box_format == "cxcywh":
+        return np.hstack([first - second / 2, first + second / 2])
+    return boxes[:, [1, 0, 3, 2]] if box_format == "yxyx" else boxes

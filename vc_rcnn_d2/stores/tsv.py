@@ -144,5 +144,10 @@ def _write(paths: Sequence[Path], records: Iterable[Record], count: int, *, ten:
             file.write(b"\t".join([*fields, _encoded(boxes), _encoded(features)]) + b"\n")
 
 
-TSV = FileFormat(name="tsv", write=partial(_write, ten=False), needs=("boxes", "size"))
-TSV10 = FileFormat(name="tsv10", write=partial(_write, ten=True), needs=("boxes", "size", *_LABELS))
+def _open(path: Path) -> Store:
+    return TsvStore(path, [path])
+
+
+_format = partial(FileFormat, open=_open, suffixes=(".tsv",))
+TSV = _format(name="tsv", write=partial(_write, ten=False), needs=("boxes", "size"))
+TSV10 = _format(name="tsv10", write=partial(_write, ten=True), needs=("boxes", "size", *_LABELS))

@@ -1,42 +1,55 @@
 """Checking a store, ours or anyone's, against the boxes that it should describe."""
 
+import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
-from .combined import Joined, key_finder
-from .journal import Journal, checksum
-from .output import find_state_folder
+from . import migration
+from .combined import Joined
 from .record import Failure, Store
+from .recorded import Recorded
 
 
 def verify(store: Store, boxes: Store) -> Iterator[Failure | None]:
-    """For each image of `boxes` its fault or None, then the images that only the store has."""
-    state = find_state_folder(store.path)
-    used = {entry.key: entry.boxes for entry in Journal(state)} if state else {}
+    """For each image of `boxes` its fault or None, and then the faults of the store as a whole."""
     joined, width = Joined(boxes, [store]), None
     for key in boxes.names:
         try:
-            record = joined.read(key)
-            features = np.asarray(record.features)
+            features = np.asarray(joined.read(key).features)
             if len(features) and features.shape[1] != (width := width or features.shape[1]):
                 raise InputError(f"Its features are {features.shape[1]} wide, and others {width}.")
             if not np.isfinite(features).all():
                 raise InputError("Its features are not finite.")
-            # A store that keeps its boxes has been compared already, with a tolerance.
-            if used.get(key) not in (None, checksum(record.boxes)) and not _has_boxes(store):
-                raise InputError("Its features were extracted for other boxes.")
         except InputError as error:
             yield Failure(key, str(error))
         else:
             yield None
-    expected = set(map(key_finder(boxes, store), boxes.names))
-    for key in store.names:
-        if key not in expected:
-            yield Failure(key, f"It is not in {boxes.path}.")
+    yield from (Failure(key, f"It is not in {boxes}.") for key in joined.unpaired(store))
+    yield from (Failure(key, "The store's job has not finished it.") for key in store.lacking)
+    if isinstance(store, Recorded) and store.path.is_dir():
+        yield from _altered_files(store)
 
 
-def _has_boxes(store: Store) -> bool:
-    first = store.first(with_features=False)
-    return first is not None and first.boxes is not None
+def _altered_files(store: Recorded) -> Iterator[Failure]:
+    """Some formats have files for their consumers that no record is read from."""
+    folder = str(store.state.parent)
+    for key, entry in store.entries():
+        root = folder.removesuffix(next(iter(entry.files)).partition("/")[0])
+        for name, (_, *written) in entry.files.items():
+            path = Path(root + name)
+            if not path.exists() or written not in ([], [zlib.crc32(path.read_bytes())]):
+                yield Failure(key, f"{path} is not the file that was written.")
+
+
+def unchecked(store: Store) -> str | None:
+    """What `verify` cannot know of this store."""
+    if not isinstance(store, Recorded):
+        return (
+            "No job of ours wrote it, so its pictures, its model and any later change to its "
+            "features cannot be checked, nor its boxes unless it holds them."
+        )
+    old = sum(entry.rows is None for _, entry in store.entries())
+    return f"{old} image(s) {migration.UNCHECKED}" if old else None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..files import remove_unfinished, write_text
 
-FINAL = "model_final.pth"
+FINAL, RESULTS = "model_final.pth", "results.json"
 _POINTER = "last_checkpoint"
 
 
@@ -21,6 +21,7 @@ def keep_checkpoint(directory: Path, name: str, save: Callable[[Path], None], ke
     """Save, point to the new file, and only then remove older ones."""
     remove_unfinished(directory)
     save(directory / name)
+    (directory / RESULTS).unlink(missing_ok=True)  # They scored earlier weights.
     write_text(directory / _POINTER, name)
     for old in _periodic(directory)[: -max(kept, 1)]:
         if old.name != name:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import maybe_add_gradient_clipping
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..weights.parts import ATTENTION, TRUNK
@@ -38,8 +38,19 @@ def moments_by_name(optimizer: Optimizer, model: nn.Module) -> Moments:
 
 def load_moments(optimizer: Optimizer, model: nn.Module, moments: Moments) -> None:
     places = {name: place for place, name in enumerate(_names_in_order(optimizer, model))}
-    state = {places[name]: own for name, own in moments.items()}
+    parameters = dict(model.named_parameters())
+    state = {
+        places[name]: {kind: _laid_out_as(parameters[name], value) for kind, value in own.items()}
+        for name, own in moments.items()
+    }
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+def _laid_out_as(parameter: Tensor, moment: Any) -> Any:
+    """The fused update pairs elements by their place in memory, which differs between devices."""
+    if not isinstance(moment, Tensor) or moment.shape != parameter.shape:
+        return moment
+    return torch.empty_like(parameter).copy_(moment)
 
 
 def _names_in_order(optimizer: Optimizer, model: nn.Module) -> list[str]:

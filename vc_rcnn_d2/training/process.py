@@ -11,7 +11,7 @@ from detectron2.engine import TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
-from ..errors import InputError
+from ..errors import InputError, plain_message
 from ..files import try_lock, write_json, write_text
 from ..recipes import silence_iopath
 from ..runtime import reuse_freed_memory
@@ -73,4 +73,4 @@ def _is_progress(entry: logging.LogRecord) -> bool:
 
 
 def _is_unexplained(entry: logging.LogRecord) -> bool:
-    return not (entry.exc_info and isinstance(entry.exc_info[1], InputError | OSError))
+    return not (entry.exc_info and plain_message(entry.exc_info[1]))

@@ -1,5 +1,6 @@
 """Settling what a run will do, and refusing what it cannot, before any long work starts."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,10 +17,11 @@ from ..data.datasets import Dataset
 from ..data.preparation import Preparation
 from ..dictionary import Dictionary
 from ..errors import InputError, reading
-from ..runtime import resolve_precision
+from ..files import StrPath
+from ..runtime import available_device, resolve_precision
 from ..weights import Weights, load_into, read_weights
-from ..weights.parts import BOX_HEAD, CONTEXT_PREDICTOR, EVERYTHING, FPN, SELF_PREDICTOR, TRUNK
-from .checkpoints import last_checkpoint
+from ..weights.parts import BACKBONE, BOX_HEAD, CONTEXT_PREDICTOR, EVERYTHING, SELF_PREDICTOR, TRUNK
+from .checkpoints import RESULTS, last_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -50,20 +52,33 @@ class Run:
         cfg.defrost()
         cfg.MODEL.VC.DICTIONARY = ""  # Set below, in the order of our classes.
         torch.manual_seed(max(cfg.SEED, 0))
-        with reading("The model's config", "Correct its MODEL section."):
+        with reading("The model's config", "Correct its MODEL section.", AssertionError):
             model = build_model(cfg)
         if self.weights is not None:
             load_into(model, self.weights, self._parts_to_load(self.weights))
+        intervention = model.roi_heads.intervention
+        if intervention is not None and self.training is not None and not self.resumed:
+            # Z and P(z) describe the training data, so those of the starting weights are outdated.
+            intervention.dictionary.zero_()
+            intervention.prior.zero_()
         if self.dictionary is not None:
             model.roi_heads.set_dictionary(self.dictionary)
         # The CPU's fused optimizers would copy channels-last weights at every step.
         return model if model.device.type == "cpu" else model.to(memory_format=torch.channels_last)
 
+    @property
+    def starts_trained(self) -> bool:
+        """Whether the starting weights have been through a warm-up for these classes."""
+        if self.weights is None or CONTEXT_PREDICTOR not in self._parts_to_load(self.weights):
+            return False
+        return any(key.endswith(".prior") and one.any() for key, one in self.weights.state.items())
+
     def _parts_to_load(self, weights: Weights) -> Sequence[str]:
         if self.resumed or self.training is None:
             return EVERYTHING
-        parts = [TRUNK]
-        parts += [part for part in (FPN, BOX_HEAD) if any(part in key for key in weights.state)]
+        is_bare_trunk = all(key.startswith(TRUNK) for key in weights.state)
+        parts = [TRUNK if is_bare_trunk else BACKBONE]
+        parts += [BOX_HEAD] * any(key.startswith(BOX_HEAD) for key in weights.state)
         described = weights.description
         if described is not None and described.class_names == self.class_names:
             parts.append(SELF_PREDICTOR)
@@ -108,7 +123,20 @@ def plan_run(
     if vc.DICTIONARY and not resumed:
         dictionary = Dictionary.load(vc.DICTIONARY, vc.PRIOR).ordered_as(class_names, vc.DICTIONARY)
     aligned = [dataset.in_classes(class_names) for dataset in validation]
+    seen = {*(described.trained_on_contents if described else ())}
+    seen |= {image.content for image in training.images} if training else set()
+    for dataset in aligned:
+        dataset.require_unseen(seen)
+    # Only a run's last checkpoint may give it its results, and only if it has none.
+    if training is None and last and (not resumed or last.with_name(RESULTS).exists()):
+        cfg.OUTPUT_DIR = _evaluation_folder(cfg.OUTPUT_DIR, source, aligned)
     return Run(cfg, class_names, training, aligned, weights, resumed, dictionary)
+
+
+def _evaluation_folder(run: str, weights: StrPath, validation: Sequence[Dataset]) -> str:
+    asked = [str(weights), *(dataset.fingerprint() for dataset in validation)]
+    name = f"{Path(weights).stem}-{hashlib.sha256(ascii(asked).encode()).hexdigest()[:8]}"
+    return str(Path(run, "evaluations", name))
 
 
 def _check_config(cfg: CfgNode) -> None:
@@ -123,13 +151,12 @@ def _check_config(cfg: CfgNode) -> None:
             raise InputError(f"MODEL.VC.{key} must be at least 0 and below 1.")
     if vc.NCC.ENABLED and vc.CONTEXT != "intervention":
         raise InputError("MODEL.VC.NCC needs the dictionary: set MODEL.VC.CONTEXT to intervention.")
+    available_device(cfg.MODEL.DEVICE)
     Preparation.from_config(cfg)  # It checks its own keys.
 
 
 def _complete_config(cfg: CfgNode) -> None:
-    """Set what follows from the machine, the depth and the run's length."""
-    if not torch.cuda.is_available():
-        cfg.MODEL.DEVICE = "cpu"
+    """Set what follows from the depth and the run's length."""
     if cfg.MODEL.RESNETS.DEPTH < 50:
         cfg.MODEL.RESNETS.RES2_OUT_CHANNELS = 64  # The only width that basic blocks have.
     solver = cfg.SOLVER

@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..confounders.colliders import pair_mask
 from ..data.loading import ModelInput, training_loader
 from ..distributed import on_termination, sum_over_processes
-from ..errors import InputError, listing, reading
+from ..errors import MISSHAPEN, InputError, listing, reading
 from ..runtime import DTYPES, computing_in
 from ..weights import Description, save_checkpoint
 from .checkpoints import FINAL, keep_checkpoint
@@ -146,25 +146,28 @@ class VCTrainer(DefaultTrainer):
     def _describe(self) -> Description:
         earlier = self.run.weights.description if self.run.weights else None
         keys = [*(earlier.trained_on if earlier else ()), *(one.key for one in self.dataset.images)]
+        contents = {image.content for image in self.dataset.images}
         return Description.of(
             self.cfg,
             self.dataset.class_names,
             class_counts=self.dataset.class_counts().tolist(),
             trained_on=list(dict.fromkeys(keys)),
+            trained_on_contents=sorted(
+                contents.union(earlier.trained_on_contents if earlier else ())
+            ),
         )
 
     def _warmup_steps(self) -> int:
         """The ablations warm up as the full model would, so that they can be compared with it."""
-        intervention = self.network.roi_heads.intervention
-        has_dictionary = self.run.dictionary or (intervention and intervention.prior.any())
-        if has_dictionary and not self.cfg.MODEL.VC.NCC.ENABLED:  # NCC needs trained features.
+        is_ready = self.run.dictionary or self.run.starts_trained
+        if is_ready and not self.cfg.MODEL.VC.NCC.ENABLED:  # NCC needs trained features.
             return 0
         return int(self.cfg.MODEL.VC.WARMUP_FRACTION * self.max_iter)
 
     def _restore_optimizer(self, moments: dict[str, Any]) -> None:
         """Moments come from the checkpoint, and rates from the config, which may lower them."""
         remedy = "Give the checkpoint as MODEL.WEIGHTS, with another OUTPUT_DIR."
-        with reading(f"The optimizer's state in {self.cfg.OUTPUT_DIR}", remedy):
+        with reading(f"The optimizer's state in {self.cfg.OUTPUT_DIR}", remedy, *MISSHAPEN):
             load_moments(self.optimizer, self.network, moments)
         self.scheduler.last_epoch = min(self.start_iter, self.max_iter - 1)
         for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):

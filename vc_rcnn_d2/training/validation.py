@@ -12,6 +12,7 @@ from torch import nn
 from ..evaluation.evaluator import evaluate
 from ..files import write_json
 from ..runtime import DTYPES, computing_in
+from .checkpoints import RESULTS
 from .run import Run, training_precision
 
 logger = logging.getLogger(__name__)
@@ -28,5 +29,6 @@ def validate(run: Run, model: nn.Module, class_counts: list[int]) -> dict[str, A
     if len(results) == 1:
         (results,) = results.values()
     if results and comm.is_main_process():
-        write_json(Path(run.cfg.OUTPUT_DIR, "results.json"), results)
+        write_json(Path(run.cfg.OUTPUT_DIR, RESULTS), results)
+        logger.info(f"Wrote {Path(run.cfg.OUTPUT_DIR, RESULTS)}")
     return results

@@ -1,8 +1,6 @@
 """Our checkpoint: Detectron2's layout, plus all that is needed to rebuild the model."""
 
-import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ..config import default_config
-from ..errors import reading
+from ..errors import MISSHAPEN, reading
 from ..files import atomic, check_format_version
 
 FORMAT_VERSION = 1
@@ -27,6 +25,7 @@ class Description:
     class_names: list[str]
     class_counts: list[int] = field(default_factory=list)  # Training boxes of each class
     trained_on: list[str] = field(default_factory=list)  # Image ids
+    trained_on_contents: list[str] = field(default_factory=list)  # The hashes of those pictures
 
     @classmethod
     def of(cls, cfg: CfgNode, class_names: list[str], **rest: Any) -> "Description":
@@ -38,7 +37,7 @@ class Description:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], source: object) -> "Description":
-        with reading(f"The description in {source}", "Use an unedited checkpoint."):
+        with reading(f"The description in {source}", "Use an unedited checkpoint.", *MISSHAPEN):
             values = dict(plain)
             check_format_version(source, values.pop("format_version"), FORMAT_VERSION)
             return cls(**values)
@@ -51,13 +50,6 @@ class Description:
         cfg.set_new_allowed(True)  # Another Detectron2 version or project may have had more keys.
         cfg.merge_from_other_cfg(CfgNode(self.config))
         return cfg
-
-
-def fingerprint(settings: str, state: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256(settings.encode())
-    for _, tensor in sorted(state.items()):
-        digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
 
 
 def portable_state(model: nn.Module) -> dict[str, Tensor]:

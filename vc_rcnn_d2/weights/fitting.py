@@ -1,6 +1,5 @@
 """Putting weights into a model, strictly: what does not fit is an error, never a warning."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +13,9 @@ from ..config import override
 from ..errors import InputError, listing, reading
 from ..files import StrPath
 from ..recipes import load_config
-from .checkpoint import Description, fingerprint
+from .checkpoint import Description
+from .fingerprints import feature_settings, fingerprint
+from .migration import version_1_fingerprint
 from .parts import EVERYTHING, FEATURE_PARTS
 from .reading import read_weights
 from .weights import Weights
@@ -70,14 +71,12 @@ class TrainedModel:
 
     def fingerprint(self) -> str:
         """A hash of all that decides a feature, whichever file it came in."""
-        cfg = self.cfg
-        settings = (
-            [cfg.INPUT.FORMAT, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST],
-            [cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD, cfg.MODEL.VC.CONVENTIONS],
-            [cfg.MODEL.ROI_BOX_HEAD.POOLER_TYPE, cfg.MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO],
-            [cfg.MODEL.RESNETS.STRIDE_IN_1X1, cfg.MODEL.FPN.FUSE_TYPE],
+        return fingerprint(
+            feature_settings(self.cfg), _within(self.model.state_dict(), FEATURE_PARTS)
         )
-        return fingerprint(json.dumps(settings), _within(self.model.state_dict(), FEATURE_PARTS))
+
+    def old_fingerprint(self) -> str | None:
+        return version_1_fingerprint(self.cfg, _within(self.model.state_dict(), FEATURE_PARTS))
 
 
 @torch.inference_mode(False)
@@ -86,9 +85,18 @@ def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedMo
     weights = read_weights(name)
     parts: Sequence[str] = EVERYTHING
     if weights.description is not None:
+        if config_file is not None:
+            raise InputError(
+                f"{name} describes itself, so {config_file} would be ignored. Leave it out."
+            )
         cfg = weights.description.to_config()
     elif config_file is not None:
         cfg, parts = load_config(config_file), FEATURE_PARTS
+        if not cfg.MODEL.ROI_BOX_HEAD.NAME:
+            raise InputError(
+                f"{config_file} has no MODEL.ROI_BOX_HEAD, whose output the features would be. "
+                "Give an FPN or DC5 Faster R-CNN, not a C4 model or a one-stage detector."
+            )
         override(cfg, {"MODEL.ROI_HEADS.NAME": "VCROIHeads", "MODEL.VC.CONTEXT": "none"})
         override(cfg, weights.settings)
     else:
@@ -102,7 +110,7 @@ def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedMo
     if cfg.MODEL.BACKBONE.NAME == "build_resnet_fpn_backbone":
         cfg.MODEL.BACKBONE.NAME = "build_fused_resnet_fpn_backbone"
     remedy = "If its backbone is another project's, import that project first."
-    with reading(f"The architecture of {name}", remedy), _WithoutInitialisation():
+    with reading(f"The architecture of {name}", remedy, AssertionError), _WithoutInitialisation():
         model = build_model(cfg)
     load_into(model, weights, parts)
     return TrainedModel(model.eval(), cfg, weights.description)

@@ -1,6 +1,7 @@
 """ImageNet ResNets: timm's and torchvision's, and those at Detectron2's addresses."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from .parts import TRUNK
 from .weights import Weights
 
 _TORCHVISION_PIXELS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+# timm's other ResNets differ in layers that have no weights, such as blurring before each stride.
+_PLAIN = re.compile(r"((tv|ssl|swsl|ig|gluon|wide)_)?resnex?t\d+(_\d+x\d+d|_2|_v1b)?")
+_BLURRED = re.compile(r"resnex?t(blur|aa)\d+")
 _MSRA = {
     "INPUT.FORMAT": "BGR",
     "MODEL.PIXEL_MEAN": [103.530, 116.280, 123.675],
@@ -36,6 +40,7 @@ def convert(source: str, state: dict[str, Tensor], content: dict[str, Any]) -> W
             f"{source} is not a model that can be used here. Give a VC R-CNN, a Detectron2 "
             "ResNet-FPN, or a plain ResNet from timm, torchvision or Detectron2."
         )
+    _require_plain(source, content)
     trunk = {
         trunk_key(key): tensor
         for key, tensor in state.items()
@@ -53,8 +58,27 @@ def convert(source: str, state: dict[str, Tensor], content: dict[str, Any]) -> W
     return Weights(source, trunk, settings)
 
 
+def _require_plain(source: str, content: dict[str, Any]) -> None:
+    """timm names the architecture in its config.json, its training checkpoints and its files."""
+    named = content.get("architecture") or content.get("arch")
+    changed = sorted(set(content.get("model_args") or ()) - {"num_classes"})
+    if isinstance(named, str) and not _PLAIN.fullmatch(named):
+        kind = named
+    elif blurred := _BLURRED.search(Path(source).name):
+        kind = blurred[0]
+    elif changed:
+        kind = f"ResNet with its own {changed[0]}"
+    else:
+        return
+    raise InputError(
+        f"{source} is a {kind}, which computes other things from the same weights than a plain "
+        "ResNet. Give a plain one, such as timm/resnet50.tv_in1k."
+    )
+
+
 def _from_caffe2(source: str, blobs: dict[str, Tensor]) -> Weights:
-    blobs = {key: blob for key, blob in blobs.items() if not key.endswith("_momentum")}
+    # R-50.pkl has a bias on its first layer, which neither Detectron nor Detectron2 ever applied.
+    blobs = {key: blob for key, blob in blobs.items() if not re.search("_momentum$|^conv1_b$", key)}
     renamed, _ = convert_c2_detectron_names(blobs)
     trunk = {TRUNK + key: blob for key, blob in renamed.items() if re.match(r"stem\.|res\d\.", key)}
     for key in [key for key in trunk if key.endswith(".norm.weight")]:

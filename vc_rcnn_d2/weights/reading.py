@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import tarfile
 import zipfile
 from operator import attrgetter
 from pathlib import Path
@@ -11,7 +12,7 @@ import safetensors.torch
 import torch
 from detectron2.utils.file_io import PathManager
 
-from ..errors import InputError, reading
+from ..errors import MISSHAPEN, InputError, reading
 from ..files import StrPath, read_json
 from ..pickles import unpickle
 from ..recipes import silence_iopath
@@ -36,8 +37,10 @@ _INHERITED = (
 def read_weights(name: StrPath) -> Weights:
     """`name` is a file, a Detectron2 address, an exported folder or a Hugging Face name."""
     source = str(name)
-    path = _locate(source)
-    with reading(source, "Give a whole, trusted .pth, .pkl or .safetensors weights file."):
+    path = locate(source)
+    with reading(
+        source, "Give a whole, trusted .pth, .pkl or .safetensors weights file.", *MISSHAPEN
+    ):
         content = _decode(path)
         inner = content.get("model") or content.get("blobs") or content.get("state_dict")
         state = {
@@ -58,13 +61,15 @@ def read_weights(name: StrPath) -> Weights:
     return imagenet.convert(source, state, content)
 
 
-def _locate(name: str) -> Path:
+def locate(name: str) -> Path:
     path = Path(name).expanduser()
     if path.exists():
         return path / HUB_WEIGHTS if path.is_dir() else path
     if "://" in name:
         silence_iopath()
-        with reading(name, "Check the address, or download the file and give its path."):
+        with reading(
+            name, "Check the address, or download the file and give its path.", AssertionError
+        ):
             return Path(PathManager.get_local_path(name))
     hub_name = name.removeprefix("hf:")
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", hub_name) or name.lower().endswith(_SUFFIXES):
@@ -86,8 +91,24 @@ def _decode(path: Path) -> dict[str, Any]:
     if suffix == ".pkl":
         with open(path, "rb") as file:
             return unpickle(file)
+    return _architecture_beside(path) | _load_torch_file(path)
+
+
+def _architecture_beside(path: Path) -> dict[str, Any]:
+    """What timm says of the pytorch_model.bin in one of its folders."""
+    beside = path.with_name(HUB_CONFIG)
+    return read_json(beside) if path.name == "pytorch_model.bin" and beside.exists() else {}
+
+
+def _load_torch_file(path: Path) -> dict[str, Any]:
+    is_zip = zipfile.is_zipfile(path)
+    if not is_zip and path.stat().st_size and tarfile.is_tarfile(path):
+        raise InputError(
+            f"{path} is a tar archive, as PyTorch saved before 0.2, and loading one can run code. "
+            "torchvision's ResNets are on Hugging Face too: give timm/resnet50.tv_in1k, say."
+        )
     try:
-        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        return torch.load(path, "cpu", weights_only=True, mmap=is_zip)
     except pickle.UnpicklingError as error:
         # torch's message advises switching the protection off.
         if culprit := re.search(r"GLOBAL (\S+)", str(error)):
