@@ -4,10 +4,16 @@ channels:
   - conda-forge
 dependencies:
   - python 3.12.*
+  - pytorch >=2.5,<2.13
   - detectron2 0.6.*
   - libopencv * headless*
   - py-opencv
   - h5py
+  - iopath
+  - matplotlib-base
+  - numpy
+  - pillow >=11
+  - pyyaml
   - huggingface_hub
   - jinja2
   - safetensors
@@ -18,7 +24,9 @@ dependencies:
   - hypothesis
   - mypy
   - pytest
+  - pytest-xdist
   - ruff
   - pip:
+      - timm>=1.0.15
       - import-linter
       - pycocoevalcap # the "downstream" extra, for its tests

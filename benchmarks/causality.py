@@ -17,16 +17,17 @@ from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from PIL import Image
 
 from vc_rcnn_d2 import FeatureExtractor
+from vc_rcnn_d2.analysis.demo import generate, train_on_scenes
+from vc_rcnn_d2.analysis.figures import pair_figures
+from vc_rcnn_d2.analysis.inspection import Inspection, inspect
+from vc_rcnn_d2.common.figures import png
+from vc_rcnn_d2.common.files import read_json
+from vc_rcnn_d2.common.intervals import seed_interval
+from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.confounders.counting import intervene
 from vc_rcnn_d2.confounders.ncc import train_ncc
 from vc_rcnn_d2.data.datasets import Dataset, LabelledImage
 from vc_rcnn_d2.data.scenes import CLASSES
-from vc_rcnn_d2.evaluation.inspection import Inspection, inspect
-from vc_rcnn_d2.evaluation.intervals import seed_interval
-from vc_rcnn_d2.experiments.demo import generate, train_on_scenes
-from vc_rcnn_d2.files import read_json
-from vc_rcnn_d2.recipes import load_config
-from vc_rcnn_d2.report.figures import pair_figures, png
 from vc_rcnn_d2.training import plan_run, train
 
 from .data import add_argument, located
@@ -81,7 +82,7 @@ def ncc(data: Path, folder: Path) -> None:
 
 def context_by_class(inspections: list[Inspection]) -> np.ndarray:
     """(N, N): the mean prediction of a neighbour's class, by the true class of x."""
-    context = np.concatenate([one.context for one in inspections])
+    context = np.concatenate([one.context["Predicts"] for one in inspections])
     classes = np.concatenate([one.image.classes for one in inspections])
     return np.stack([context[classes == number].mean(0) for number in range(context.shape[1])])
 

@@ -22,9 +22,9 @@ from vc_rcnn_d2.data.matching import ImageFolders
 from vc_rcnn_d2.data.preparation import Preparation
 from vc_rcnn_d2.extraction.job import fill
 from vc_rcnn_d2.stores import FORMATS, open_store
-from vc_rcnn_d2.stores.job import Job as StoreJob
-from vc_rcnn_d2.stores.output import Output
-from vc_rcnn_d2.stores.shard import WHOLE
+from vc_rcnn_d2.stores.writing.job import Job as StoreJob
+from vc_rcnn_d2.stores.writing.output import Output
+from vc_rcnn_d2.stores.writing.shard import WHOLE
 
 from . import peers, workload
 from .race import Result, Round, hardware, print_table, race

@@ -13,8 +13,9 @@ from detectron2.structures import Boxes, ImageList
 from PIL import Image
 from torch.utils.data import DataLoader
 
+from vc_rcnn_d2.common.devices import default_device, reuse_freed_memory
 from vc_rcnn_d2.data.workers import default_workers
-from vc_rcnn_d2.runtime import default_device, has_native_bfloat16, reuse_freed_memory
+from vc_rcnn_d2.kernels.precision import has_native_bfloat16
 from vc_rcnn_d2.weights import read_weights
 
 from .workload import Job

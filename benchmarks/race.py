@@ -91,6 +91,6 @@ def hardware() -> str:
 
 def print_table(title: str, rows: list[dict[str, str]]) -> None:
     # Not at the top: every contender imports this module, and SciPy would count as its memory.
-    from vc_rcnn_d2.evaluation.intervals import table
+    from vc_rcnn_d2.common.intervals import table
 
     print(f"\n{title}\n\n{table(rows)}", flush=True)

@@ -18,7 +18,7 @@ from detectron2.modeling import build_model
 from PIL import Image
 
 from vc_rcnn_d2 import cli
-from vc_rcnn_d2.recipes import load_config
+from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.stores import FORMATS, Record, open_store
 from vc_rcnn_d2.weights import Description, save_checkpoint
 

@@ -15,13 +15,14 @@ from detectron2.solver import build_optimizer
 from detectron2.utils.events import EventStorage
 
 from vc_rcnn_d2 import FeatureExtractor
-from vc_rcnn_d2.confounders.class_means import compute_dictionary
-from vc_rcnn_d2.data.datasets import Dataset, load_coco
+from vc_rcnn_d2.common.devices import reuse_freed_memory
+from vc_rcnn_d2.config import load_config
+from vc_rcnn_d2.data.datasets import Dataset, load_dataset
 from vc_rcnn_d2.data.loading import evaluation_loader, training_loader
-from vc_rcnn_d2.evaluation.evaluator import evaluate
-from vc_rcnn_d2.recipes import load_config
-from vc_rcnn_d2.runtime import DTYPES, computing_in, reuse_freed_memory
+from vc_rcnn_d2.kernels.precision import DTYPES, computing_in
 from vc_rcnn_d2.training import Run, VCTrainer, plan_run
+from vc_rcnn_d2.training.evaluator import evaluate
+from vc_rcnn_d2.training.passes import compute_dictionary
 from vc_rcnn_d2.weights import read_weights
 
 from . import workload
@@ -51,11 +52,11 @@ def plan(data: Path, checkpoint: Path, precision: str) -> Run:
         reuse_freed_memory()
     cfg = load_config("vc_R_101_FPN.yaml", [word for pair in settings.items() for word in pair])
     folder = data / "coco-full-size"
-    return plan_run(cfg, load_coco(folder / "instances.json", [folder / "images"]))
+    return plan_run(cfg, load_dataset(folder / "instances.json", [folder / "images"]))
 
 
 def give_dictionary(model: torch.nn.Module) -> None:
-    intervention = model.roi_heads.intervention
+    intervention = model.roi_heads.context_predictor.intervention
     intervention.dictionary.uniform_()
     intervention.prior.fill_(1 / len(intervention.prior))
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from detectron2.modeling import build_model
 
+from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.images import image_size
-from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.stores import open_store
 from vc_rcnn_d2.weights import Description, load_trained, save_checkpoint
 

@@ -13,8 +13,8 @@ from detectron2.modeling import build_model
 from hypothesis import settings
 
 from vc_rcnn_d2 import cli
+from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.scenes import CLASSES, write_scenes
-from vc_rcnn_d2.recipes import load_config
 from vc_rcnn_d2.stores import open_store
 from vc_rcnn_d2.weights import Description, read_weights, save_checkpoint
 
@@ -31,7 +31,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 def device(request, monkeypatch):
     """The second takes the CPU down the routes that a GPU takes."""
     if request.param == "cpu as a gpu":
-        monkeypatch.setattr("vc_rcnn_d2.modeling.convolution._runs_on_onednn", lambda x: False)
+        monkeypatch.setattr("vc_rcnn_d2.kernels.convolution._runs_on_onednn", lambda x: False)
         monkeypatch.setattr("vc_rcnn_d2.modeling.pooler._is_separable", lambda maps, align: False)
     return request.param.split()[0]
 
@@ -246,3 +246,9 @@ def torchrun(processes, script, *arguments):
     launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
     line = sys.executable, *launcher, f"--nproc-per-node={processes}", ROOT / script, *arguments
     subprocess.run(list(map(str, line)), check=True)
+
+
+def python(*arguments):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout

@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT
 
 from vc_rcnn_d2 import cli
-from vc_rcnn_d2.recipes import load_config
+from vc_rcnn_d2.config import load_config
 
 PACKAGE = ROOT / "vc_rcnn_d2"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

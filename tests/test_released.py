@@ -24,6 +24,8 @@ from layouts import LAYOUTS
 
 from vc_rcnn_d2.dictionary import Dictionary
 
+pytestmark = pytest.mark.slow
+
 RELEASED = "266a295"
 FORMATS = ["npy", "captioning", "npz", "mmf", "hdf5-kaihua", "hdf5-m2", "tsv"]
 _SCRIPT = """

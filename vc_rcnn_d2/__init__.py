@@ -1,17 +1,36 @@
-"""VC R-CNN for Detectron2. Importing the package registers its heads and backbone."""
+"""VC R-CNN for Detectron2.
 
-from importlib.util import find_spec
+Importing the package registers its parts with Detectron2, at once or whenever that is imported. It
+loads neither Detectron2 nor torch itself, so `open_store` works without them.
+"""
 
-if find_spec("detectron2") is None:
-    raise ImportError(
-        "vc_rcnn_d2 needs Detectron2, which has no official pip package. Use ./run from the "
-        "checkout, or `conda install -c conda-forge detectron2`, or build it from "
-        "https://github.com/facebookresearch/detectron2."
-    )
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from .config import add_vc_rcnn_config
-from .errors import InputError
-from .extraction import FeatureExtractor
-from .modeling import VCROIHeads
+from .common.errors import InputError
+from .common.imports import after_import, explaining_missing_packages
 
-__all__ = ["FeatureExtractor", "InputError", "VCROIHeads", "add_vc_rcnn_config"]
+if TYPE_CHECKING:
+    from .config import add_vc_rcnn_config
+    from .extraction import FeatureExtractor
+    from .modeling import VCROIHeads
+    from .stores import open_store
+
+__all__ = ["FeatureExtractor", "InputError", "VCROIHeads", "add_vc_rcnn_config", "open_store"]
+
+_HOMES = {
+    "FeatureExtractor": "extraction",
+    "VCROIHeads": "modeling",
+    "add_vc_rcnn_config": "config",
+    "open_store": "stores",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with explaining_missing_packages():
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+after_import("detectron2.modeling", f"{__name__}.modeling")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .errors import MISSHAPEN, InputError, listing, reading
-from .files import StrPath, atomic, check_format_version
+from .common.errors import MISSHAPEN, InputError, listing, reading
+from .common.files import StrPath, atomic, check_format_version
 
 FORMAT_VERSION = 1
 

@@ -6,7 +6,8 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from ..errors import plain_message
+from ..common.errors import plain_message
+from ..common.imports import explaining_missing_packages
 from .parser import Parser
 
 COMMANDS = {
@@ -38,12 +39,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    arguments = parse(sys.argv[1:] if argv is None else argv)
     logger = logging.getLogger("vc_rcnn_d2")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     try:
-        arguments.carry_out(arguments)
+        with explaining_missing_packages():
+            arguments = parse(sys.argv[1:] if argv is None else argv)
+            arguments.carry_out(arguments)
     except Exception as error:
         if message := plain_message(error):
             sys.exit(f"error: {message}")

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from ..errors import InputError
-from ..experiments.ablation import VARIANTS, Ablation
-from ..recipes import load_config
+from ..analysis.ablation import VARIANTS, Ablation
+from ..common.errors import InputError
+from ..config import load_config
 from . import datasets, options
 
 

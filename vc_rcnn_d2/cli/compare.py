@@ -3,11 +3,10 @@
 import argparse
 from pathlib import Path
 
-from ..errors import InputError
-from ..evaluation.intervals import bootstrap_interval, table
-from ..evaluation.probes import BASELINE, Labels, Scores, compare
-from ..stores import open_stores
-from ..stores.coco import CocoStore
+from ..analysis.probes import BASELINE, Labels, Scores, compare
+from ..common.errors import InputError
+from ..common.intervals import bootstrap_interval, table
+from ..stores import Store, open_labelled, open_stores
 from ..stores.conventions import check_box_format
 from . import options
 
@@ -29,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     if len(stores) < len(arguments.stores) or BASELINE in stores:
         raise InputError("Give each store a name of its own.")
     boxes = _boxes(arguments.train_json, arguments)
-    names = list(boxes.classes().values())
+    names = boxes.class_names
     training = Labels.of(boxes, names)
     if arguments.val_json is None:
         training, test = training.split(0.3, "test")
@@ -42,8 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")
 
 
-def _boxes(path: Path, arguments: argparse.Namespace) -> CocoStore:
-    boxes = CocoStore(path).read_as(arguments.box_format)
+def _boxes(path: Path, arguments: argparse.Namespace) -> Store:
+    boxes = open_labelled(path, arguments.box_format)
     check_box_format(boxes)
     return boxes
 

@@ -4,13 +4,13 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from ..errors import InputError, listing
+from ..common.errors import InputError, listing
 from ..stores import FORMATS, Joined, open_stores
 from ..stores.conventions import check_box_format
-from ..stores.job import Job
-from ..stores.output import Output
-from ..stores.shard import WHOLE
-from ..stores.state import training_images
+from ..stores.writing.job import Job
+from ..stores.writing.output import Output
+from ..stores.writing.shard import WHOLE
+from ..stores.writing.state import training_images
 from . import options, outputs
 from .parser import refuse_idle
 

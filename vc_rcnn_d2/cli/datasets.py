@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..data.datasets import Dataset, concatenate, load_coco, load_registered
+from ..common.errors import InputError
+from ..data.datasets import Dataset, concatenate, load_dataset, load_registered
 from ..data.exclusion import without_listed
-from ..errors import InputError
 from . import options
 from .parser import refuse_idle
 
@@ -63,7 +63,9 @@ def load(
         own_folders = [folders] * len(files)
     else:
         raise InputError(f"Give each --{split}-json its own --{split}-images, or one for all.")
-    return [load_coco(*pair, arguments.box_format) for pair in zip(files, own_folders, strict=True)]
+    return [
+        load_dataset(*pair, arguments.box_format) for pair in zip(files, own_folders, strict=True)
+    ]
 
 
 def training_set(arguments: argparse.Namespace, registered: Sequence[str] = ()) -> Dataset:

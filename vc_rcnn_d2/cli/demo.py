@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..experiments.demo import run_demo
+from ..analysis.demo import run_demo
 from . import options
 
 

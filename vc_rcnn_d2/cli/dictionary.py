@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from ..confounders.class_means import compute_dictionary
-from ..errors import InputError
+from ..common.errors import InputError
 from ..extraction import FeatureExtractor
-from ..runtime import DTYPES
+from ..kernels.precision import DTYPES
+from ..training.passes import compute_dictionary
 from ..weights import load_trained
 from . import datasets
 

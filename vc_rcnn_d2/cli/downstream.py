@@ -4,16 +4,17 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from ..common.devices import reuse_freed_memory
+from ..common.errors import InputError
+from ..common.files import read_json
 from ..downstream.comparison import Comparison
 from ..downstream.pictures import Pictures
 from ..downstream.presets import PRESETS, Preset
 from ..downstream.settings import SETTINGS
 from ..downstream.task import Task
 from ..downstream.vqa import Answering, read_questions
-from ..errors import InputError
-from ..files import read_json
-from ..runtime import reuse_freed_memory
-from ..stores import Joined, karpathy, open_stores
+from ..stores import Joined, open_stores
+from ..stores.annotations import karpathy
 from . import options
 from .parser import refuse_idle
 

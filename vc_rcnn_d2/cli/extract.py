@@ -6,15 +6,15 @@ from pathlib import Path
 
 import torch
 
+from ..common.devices import default_device
+from ..common.distributed import require_gpus, spawn, torchrun_ranks
+from ..common.errors import InputError
 from ..data.workers import default_workers
-from ..distributed import require_gpus, spawn, torchrun_ranks
-from ..errors import InputError
 from ..extraction.detectors import Selection
 from ..extraction.extractor import PRECISIONS
 from ..extraction.job import Extraction
-from ..runtime import default_device
-from ..stores.job import Outcome
-from ..stores.shard import WHOLE, Shard
+from ..stores.writing.job import Outcome
+from ..stores.writing.shard import WHOLE, Shard
 from . import options, outputs
 from .parser import refuse_idle
 

@@ -4,17 +4,18 @@ import argparse
 import re
 from pathlib import Path
 
+from ..analysis.figures import pair_figures
+from ..common.errors import InputError
+from ..common.figures import png
+from ..common.files import write_bytes
+from ..common.intervals import table
 from ..confounders.counting import intervene
-from ..errors import InputError
-from ..evaluation.intervals import table
-from ..files import write_bytes
-from ..report.figures import pair_figures, png
-from ..stores.coco import CocoStore
+from ..stores import open_labelled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("annotations", type=Path, metavar="COCO_JSON")
+    add("annotations", type=Path, metavar="SOURCE", help="labelled boxes, or labels alone")
     add("--output", type=Path, required=True, metavar="DIR", help="for effects.csv and the figures")
     add("--confounders", nargs="+", metavar="CLASS", help="adjust for these, not by the heuristic")
     drawing = "draw this pair's figures; by default, those of the pair that moves most"
@@ -22,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    store = CocoStore(arguments.annotations, needs_boxes=False)
-    names = list(store.classes().values())
-    labels = [row[row >= 0].tolist() for row in store.all_labels(names).values()]
+    store = open_labelled(arguments.annotations)
+    names = store.class_names
+    labels = [row[row >= 0].tolist() for row in store.classes(names).values()]
     if not any(labels):
         raise InputError(f"{store.path} has no annotations, crowds aside. Give an annotated file.")
     effects = intervene(labels, names, arguments.confounders)

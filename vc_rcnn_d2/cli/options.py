@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ..errors import InputError
+from ..common.errors import InputError
 from ..stores.pairing import PAIRINGS
 from ..stores.record import BOX_FORMATS
 

@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError, listing
+from ..common.errors import InputError, listing
 from ..stores import FORMATS
-from ..stores.job import Outcome
-from ..stores.output import state_folder
-from ..stores.state import FAILURES, find_state_folder, read_manifest
+from ..stores.writing.job import Outcome
+from ..stores.writing.output import state_folder
+from ..stores.writing.state import FAILURES, find_state_folder, read_manifest
 
 # Whoever writes one of these expects a file, and would not want a folder of that name.
 _FILE_SUFFIXES = (

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from ..errors import InputError
+from ..common.errors import InputError
 
 
 class _Keep(argparse.Action):

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from ..errors import InputError
-from ..files import read_json
-from ..recipes import load_config
-from ..report.page import write_report
+from ..analysis.report import write_report
+from ..common.errors import InputError
+from ..common.files import read_json
+from ..config import load_config
 from ..training.run import DATA_FILES
 from . import datasets
 

@@ -3,11 +3,13 @@
 import argparse
 from functools import partial
 
-import torch
+from detectron2.config import CfgNode
 
-from ..distributed import launch, torchrun_ranks
-from ..errors import InputError
-from ..recipes import load_config
+from ..common.devices import available_device
+from ..common.distributed import launch, torchrun_ranks
+from ..common.errors import InputError
+from ..config import load_config
+from ..data.datasets import Dataset
 from ..training import evaluate_run, plan_run, train
 from . import datasets, options
 from .parser import refuse_idle
@@ -44,13 +46,19 @@ def run(arguments: argparse.Namespace) -> None:
         }
         for dataset in validation:
             dataset.require_unseen(seen)
-    planned = plan_run(cfg, training, validation, arguments.resume)
-    planned.data_files = datasets.data_files(arguments)
     launch(
-        partial(evaluate_run if arguments.eval_only else train, planned),
-        device=torch.device(planned.cfg.MODEL.DEVICE).type,
+        partial(_in_each_process, cfg, training, validation, arguments),
+        device=available_device(cfg.MODEL.DEVICE).type,
         processes=arguments.num_gpus,
         machines=arguments.num_machines,
         machine_rank=arguments.machine_rank,
         url=arguments.dist_url,
     )
+
+
+def _in_each_process(
+    cfg: CfgNode, training: Dataset | None, validation: list[Dataset], arguments: argparse.Namespace
+) -> None:
+    planned = plan_run(cfg, training, validation, arguments.resume)
+    planned.data_files = datasets.data_files(arguments)
+    (evaluate_run if training is None else train)(planned)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..errors import InputError, listing
+from ..common.errors import InputError, listing
 from ..stores import open_store, open_stores
 from ..stores.conventions import check_box_format
 from ..stores.verification import unchecked, verify

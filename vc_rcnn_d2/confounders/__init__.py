@@ -1,1 +1,1 @@
-"""The dictionary and prior, intervention by counting, and the collider filter."""
+"""Mathematics on arrays: class means, effects from labels, and the collider filter."""

@@ -3,16 +3,15 @@
 Shapes: n boxes in an image, N dictionary entries, d the feature width.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from detectron2.utils import comm
 from torch import Tensor
 
-from ..data.datasets import Dataset
-from ..extraction import FeatureExtractor
-from ..runtime import computing_in
-from .class_means import dataset_features
-from .ncc import NCC
+from ..kernels.precision import DTYPES, computing_in, native_precision
+from .ncc import NCC, cached_ncc
 
 # Enough scatter plots at a time to fill a CPU's cache, or to keep a GPU busy.
 _PLOTS = {"cpu": 16, "cuda": 4096}
@@ -32,14 +31,15 @@ def collider_scores(ncc: NCC, features: Tensor, dictionary: Tensor) -> Tensor:
 
 
 def find_collider_pairs(
-    ncc: NCC, extractor: FeatureExtractor, dataset: Dataset, dictionary: Tensor, share: float
+    features: Iterable[tuple[int, np.ndarray]], dictionary: Tensor, share: float
 ) -> dict[int, Tensor]:
     """The `share` of all ordered pairs that score highest, as (k, 2) rows by image position."""
-    ncc, own = ncc.to(extractor.device), {}
-    for place, features in dataset_features(extractor, dataset, "colliders"):
-        if len(features) > 1:
-            rows = torch.from_numpy(features).to(extractor.device)
-            with computing_in(extractor.dtype, extractor.device):
+    device, own = dictionary.device, {}
+    ncc = cached_ncc().to(device)
+    for place, image in features:
+        if len(image) > 1:
+            rows = torch.from_numpy(image).to(device)
+            with computing_in(DTYPES[native_precision(device)], device):
                 scores = collider_scores(ncc, rows, dictionary)
             own[place] = scores.fill_diagonal_(-1).cpu().numpy()
     scored = {place: scores for part in comm.all_gather(own) for place, scores in part.items()}

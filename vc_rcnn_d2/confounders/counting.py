@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse
 
-from ..errors import InputError
+from ..common.errors import InputError
 from .effects import Effects, class_number
 
 MAX_CLASSES = 10_000

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..errors import InputError
-from ..files import atomic
+from ..common.errors import InputError
+from ..common.files import atomic
 
 
 class Pair(NamedTuple):

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import reading
-from ..files import write_bytes
+from ..common.errors import reading
+from ..common.files import write_bytes
 from .synthetic_pairs import ANTICAUSAL, CAUSAL, sample
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageStat
 
-from ..errors import InputError
+from ..common.errors import InputError
 
 _NARROW = 1 << 14  # 16-bit values that span less than this quarter of the range are stretched.
 _LIGHT = 200  # Anything lighter would hardly show on white.

@@ -1,4 +1,4 @@
-"""Labelled images, from COCO files or Detectron2's catalog, checked before any long work."""
+"""Labelled images, from users' files or Detectron2's catalog, checked before any long work."""
 
 import hashlib
 from collections.abc import Collection, Sequence
@@ -11,12 +11,13 @@ import numpy as np
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
-from ..errors import MISSHAPEN, InputError, listing, reading
-from ..stores.coco import CocoStore
+from ..common.errors import MISSHAPEN, InputError, listing, reading
+from ..stores import open_labelled
 from ..stores.conventions import check_box_format
 from ..stores.keys import key_of_id
 from ..stores.provenance import content_hash
-from ..stores.record import Record, Store, as_boxes
+from ..stores.record import Record, as_boxes
+from ..stores.store import Store
 from .images import Size, image_size
 from .matching import ImageFolders
 from .preparation import check_boxes
@@ -85,18 +86,21 @@ class DatasetStore(Store):
         return Record(key, self.images[key].boxes, size=self.images[key].size)
 
 
-def load_coco(annotations: Path, folders: Sequence[Path], box_format: str | None = None) -> Dataset:
-    store = CocoStore(annotations).read_as(box_format)
-    class_names = list(store.classes().values())
-    numbering = store.numbering(class_names)
-    paths = ImageFolders(folders).match(store.names, annotations) if store.names else {}
+def load_dataset(
+    annotations: Path, folders: Sequence[Path], box_format: str | None = None
+) -> Dataset:
+    """Labelled boxes in any known format, with their pictures in `folders`."""
+    store = open_labelled(annotations, box_format)
+    class_names, paths = store.class_names, ImageFolders(folders).match(store.names, annotations)
+    numbering = {name: place for place, name in enumerate(class_names)}
     check_box_format(store, lambda key: image_size(paths[key]))
     images, problems = [], []
     for key, name in store.names.items():
         try:
-            record, labels = store.read(key), store.labels(key, numbering)
+            record = store.read(key, with_features=False)
+            labels = record.classes(numbering)
         except InputError as error:
-            problems.append(str(error))
+            problems.append(f"image {key}: {error}")
             continue
         if key in paths:
             boxes, classes = as_boxes(record.boxes)[labels >= 0], labels[labels >= 0]

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import MISSHAPEN, reading
-from ..files import read_json
-from ..stores import karpathy
+from ..common.errors import MISSHAPEN, reading
+from ..common.files import read_json
+from ..stores.annotations import karpathy
 from ..stores.keys import key_of_id, key_of_name, without_image_suffix
 from .datasets import Dataset
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from ..errors import MISSHAPEN, InputError, reading
-from ..files import StrPath
+from ..common.errors import MISSHAPEN, InputError, reading
+from ..common.files import StrPath
 from .colours import as_rgb, eight_bits
 
 MAX_PIXELS = 150_000_000

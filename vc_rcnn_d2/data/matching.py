@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError, listing
+from ..common.errors import InputError, listing
 from ..stores.directory import walk
 from ..stores.keys import IMAGE_SUFFIXES, key_of_name, trailing_number, without_image_suffix
 

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.data.transforms import ResizeShortestEdge
 from PIL import Image
 
-from ..errors import InputError
+from ..common.errors import InputError
 from .images import Size
 
 # RoIAlign takes no samples from a box with no extent, and would pool zeros.

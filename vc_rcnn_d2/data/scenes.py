@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..files import write_json
+from ..common.files import write_json
 
 SIZE = 128, 96
 _CELL = 32

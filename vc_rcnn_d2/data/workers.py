@@ -5,12 +5,14 @@ import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils import data
 
-from ..errors import InputError
+from ..common.errors import InputError
+
+T = TypeVar("T")
 
 
 def default_workers(device: torch.device, jobs_on_machine: int = 1) -> int:
@@ -20,7 +22,7 @@ def default_workers(device: torch.device, jobs_on_machine: int = 1) -> int:
     return max(1, min(12, len(os.sched_getaffinity(0)) // jobs_on_machine - 2))
 
 
-class Loader[T]:
+class Loader(Generic[T]):
     """`load(request)` for each request in order. `options` are those of torch's DataLoader.
 
     Each tensor in a result takes an open file on its way from a worker, so results should hold few.

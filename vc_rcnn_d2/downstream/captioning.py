@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import MISSHAPEN, parse_each, reading
-from ..files import read_json
-from ..stores import karpathy
+from ..common.errors import MISSHAPEN, parse_each, reading
+from ..common.files import read_json
+from ..stores.annotations import karpathy
 from ..stores.keys import key_of_id
 from .caption_scores import Captions, CiderReward, has_java, score_captions
 from .captioners import AoANet, Captioner, UpDownCaptioner

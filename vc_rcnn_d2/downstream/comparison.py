@@ -8,10 +8,10 @@ from pathlib import Path
 
 from torch import nn
 
-from ..evaluation.intervals import seed_table
-from ..files import pin_settings, read_json, write_json
+from ..common.files import pin_settings, read_json, write_json
+from ..common.intervals import seed_table
 from ..stores import Store
-from ..stores.state import training_images
+from ..stores.writing.state import training_images
 from .loop import batches, fit, predict
 from .regions import RegionReader
 from .settings import SETTINGS

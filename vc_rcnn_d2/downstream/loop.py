@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,12 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
+from ..common.devices import default_device
+from ..common.errors import InputError, reading
+from ..common.sequences import batched
+from ..common.tensors import save_tensors
 from ..data.workers import Loader, default_workers
-from ..errors import InputError, reading
-from ..runtime import default_device, has_native_bfloat16
-from ..weights.checkpoint import save_tensors
+from ..kernels.precision import has_native_bfloat16
 from .regions import RegionReader, Regions
 from .task import Task
 

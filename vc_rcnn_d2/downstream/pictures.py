@@ -12,11 +12,11 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 from torch import Tensor
 
+from ..common.errors import InputError
+from ..common.figures import png
+from ..common.files import write_bytes
 from ..data.images import load_image
 from ..data.matching import ImageFolders
-from ..errors import InputError
-from ..files import write_bytes
-from ..report.figures import png
 from ..stores import Record, Store
 from .comparison import Comparison
 from .settings import SETTINGS

@@ -37,8 +37,8 @@ class RegionReader:
         return Regions(list(keys), *(pad_sequence(one, batch_first=True) for one in (rows, real)))
 
     def _rows(self, key: str) -> np.ndarray:
-        parts = [np.asarray(self._own.read(key).features)] if self._own else []
-        if self._shuffled:
+        parts = [np.asarray(self._own.read(key).features)] if self._own is not None else []
+        if self._shuffled is not None:
             theirs = np.asarray(self._shuffled.read(self._stranger[key]).features)
             # Repeated or cut to this image's row count, where it has one.
             count = len(parts[0] if parts else theirs)

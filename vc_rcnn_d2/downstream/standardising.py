@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..errors import InputError, listing
+from ..common.errors import InputError, listing
 from ..stores import Joined, Record, Store
 
 _CONSTANT = 1e-6  # A spread below this share of the mean is float32's rounding.

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import MISSHAPEN, InputError, parse_each, reading
-from ..files import read_json
+from ..common.errors import MISSHAPEN, InputError, parse_each, reading
+from ..common.files import read_json
 from ..stores.keys import key_of_id
 from .answerers import MCAN, UpDownAnswerer
 from .presets import Preset

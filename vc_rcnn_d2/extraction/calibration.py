@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 import safetensors.torch
 
+from ..common.errors import InputError
+from ..common.files import write_bytes
 from ..data.preparation import Prepared
-from ..errors import InputError
-from ..files import write_bytes
 from ..stores import Store
 from ..stores.keys import scattered
-from ..stores.output import Output
-from ..stores.state import CALIBRATION
+from ..stores.writing.output import Output
+from ..stores.writing.state import CALIBRATION
 from .extractor import FeatureExtractor
 
 logger = logging.getLogger(__name__)

@@ -12,12 +12,13 @@ from detectron2.modeling import build_model
 from PIL import Image
 from torch import Tensor, nn
 
+from ..common.errors import InputError, reading
+from ..config import load_config
 from ..data.matching import ImageFolders
 from ..data.preparation import Preparation
-from ..errors import InputError, reading
-from ..recipes import load_config
 from ..stores.keys import file_stem, keys_of_names
-from ..stores.record import Record, Store
+from ..stores.record import Record
+from ..stores.store import Store
 from ..weights import fingerprints, load_into, read_weights
 
 _SAME_REGION_IOU = 0.7

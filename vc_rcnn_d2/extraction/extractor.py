@@ -11,24 +11,24 @@ from detectron2.layers import FrozenBatchNorm2d
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
+from ..common.devices import available_device, reuse_freed_memory
+from ..common.errors import InputError, reading
+from ..common.files import StrPath
 from ..data.images import ImageLike, Size, load_image
 from ..data.preparation import Preparation, Prepared
-from ..errors import InputError, reading
-from ..files import StrPath
-from ..modeling.backbone import stem_dtype
-from ..modeling.convolution import FusedConvolutions
-from ..runtime import (
-    DTYPES,
-    available_device,
-    computing_in,
-    native_precision,
-    resolve_precision,
-    reuse_freed_memory,
+from ..kernels.convolution import FusedConvolutions
+from ..kernels.precision import DTYPES, computing_in, native_precision, resolve_precision
+from ..modeling.backbones.resnet import stem_dtype
+from ..modeling.backbones.resnet_int8 import (
+    Int8Convolutions,
+    Observer,
+    Statistics,
+    check_backbone,
+    uncalibrated,
 )
 from ..stores.record import as_boxes
 from ..weights import load_trained
 from .batch import Batch, Batching
-from .int8 import Int8Convolutions, Observer, Statistics, check_backbone, uncalibrated
 
 PRECISIONS = (*DTYPES, "int8")
 # A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do at once.
@@ -177,9 +177,9 @@ class FeatureExtractor:
             return torch.empty(0, self.feature_dim, device=self.device)
         try:
             with computing_in(self.dtype, self.device):
-                levels = self.model.backbone(self._normalised(batch))
+                heads, levels = self.model.roi_heads, self.model.backbone(self._normalised(batch))
                 boxes = [Boxes(torch.from_numpy(one)) for one in batch.boxes]
-                return self.model.roi_heads.region_features(levels, boxes)
+                return heads.region_features(heads.pool(levels, boxes))
         except torch.OutOfMemoryError:
             if len(batch.sizes) == 1:
                 raise

@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..common.devices import default_device
+from ..common.errors import InputError
 from ..data.images import image_size, load_image
 from ..data.matching import ImageFolders
 from ..data.preparation import Preparation
-from ..errors import InputError
-from ..runtime import default_device, resolve_precision
+from ..kernels.precision import resolve_precision
 from ..stores import FORMATS, Failure, Joined, Store, open_stores
 from ..stores.conventions import check_box_format
-from ..stores.format import FileFormat
-from ..stores.job import Job, Outcome
-from ..stores.output import Output
-from ..stores.shard import WHOLE, Shard
+from ..stores.layout import FileFormat
+from ..stores.writing.job import Job, Outcome
+from ..stores.writing.output import Output
+from ..stores.writing.shard import WHOLE, Shard
 from ..weights import load_trained
 from . import detectors
 from .calibration import calibrate_job
@@ -72,6 +73,11 @@ class Extraction:
                 output.note_training_images(trained.description.trained_on)
             if job.pending:
                 extractor = FeatureExtractor(trained.model, trained.cfg, precision, str(where))
+                if extractor.precision != precision:
+                    raise InputError(
+                        f"{self.output} is in {precision}, which this machine cannot run. "
+                        "Resume it on one that can."
+                    )
                 if precision == "int8":
                     calibrate_job(extractor, output, source, paths)
                 fill(job, extractor, paths, self.workers)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..common.errors import InputError
 from ..data.images import Size, image_size, load_image
 from ..data.preparation import Preparation, Prepared
 from ..data.workers import Loader, default_workers
-from ..errors import InputError
-from ..stores.record import Failure, Record, Store
+from ..stores.record import Failure, Record
+from ..stores.store import Store
 from .batch import Batch, Batching
 from .extractor import FeatureExtractor
 

@@ -11,7 +11,7 @@ from detectron2.utils.comm import get_world_size
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from ..distributed import sum_over_processes
+from ..common.distributed import sum_over_processes
 from .predictors import ContextLogits
 
 

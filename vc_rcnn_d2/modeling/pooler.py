@@ -1,16 +1,19 @@
 """Detectron2's multi-level RoIAlign, over plain feature maps or a `FusedFPN`'s levels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from detectron2.layers import ROIAlign
+from detectron2.config import CfgNode
+from detectron2.layers import ROIAlign, ShapeSpec
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 from torch import Tensor
 
-from .backbone import PyramidLevel
-from .separable import pool_then_convolve, roi_align
+from ..kernels.separable import pool_then_convolve, roi_align
+from .backbones.resnet import PyramidLevel
+
+FeatureMaps = Mapping[str, Tensor | PyramidLevel]  # A backbone's outputs, (B, C, H, W), by name
 
 # Pooling nine shifted copies of a bin and convolving them costs as much as this many dense pixels.
 _PIXELS_PER_BIN = 2
@@ -26,7 +29,19 @@ class RegionPooler(ROIPooler):
         super().__init__(*args, **kwargs)
         self.inclusive_corners = inclusive_corners
 
+    @classmethod
+    def for_levels(cls, cfg: CfgNode, levels: Sequence[ShapeSpec]) -> "RegionPooler":
+        head = cfg.MODEL.ROI_BOX_HEAD
+        return cls(
+            output_size=head.POOLER_RESOLUTION,
+            scales=[1 / level.stride for level in levels],
+            sampling_ratio=head.POOLER_SAMPLING_RATIO,
+            pooler_type=head.POOLER_TYPE,
+            inclusive_corners=cfg.MODEL.VC.CONVENTIONS == "authors",
+        )
+
     def forward(self, levels: Sequence[Tensor | PyramidLevel], boxes: list[Boxes]) -> Tensor:
+        """(R, C, K, K), in the order of the boxes."""
         corners = torch.cat([image.tensor for image in boxes]).cpu()
         images = torch.repeat_interleave(torch.tensor([len(image) for image in boxes]))
         rois = torch.cat([images[:, None], corners], dim=1)

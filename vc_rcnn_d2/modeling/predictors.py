@@ -54,7 +54,7 @@ class ContextPredictor(nn.Module):
     def __init__(
         self, feature_dim: int, num_classes: int, intervention: Intervention | None
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # By name, since the objectives mix this class in.
         self.centre = linear(feature_dim, num_classes, deviation=0.01)  # W1
         self.intervention = intervention
         if intervention is not None:

@@ -5,7 +5,7 @@ from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..common.errors import InputError
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()

@@ -1,8 +1,25 @@
-"""Boxes and features on disk: one module for each format, around one record type. No torch."""
+"""Boxes, labels and features on disk, around one record type. No torch."""
 
+from . import annotations, formats  # noqa: F401
 from .combined import Joined
-from .opening import open_store, open_stores
-from .record import Failure, Record, Store
-from .registry import FORMATS
+from .layout import FileFormat, FolderFormat
+from .opening import open_labelled, open_store, open_stores
+from .record import Failure, Record
+from .registry import FORMATS, Location, register_format, register_source
+from .store import Store
 
-__all__ = ["FORMATS", "Failure", "Joined", "Record", "Store", "open_store", "open_stores"]
+__all__ = [
+    "FORMATS",
+    "Failure",
+    "FileFormat",
+    "FolderFormat",
+    "Joined",
+    "Location",
+    "Record",
+    "Store",
+    "open_labelled",
+    "open_store",
+    "open_stores",
+    "register_format",
+    "register_source",
+]

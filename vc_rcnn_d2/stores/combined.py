@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ..common.errors import InputError
 from .pairing import pair_keys
 from .provenance import Provenance, check_same, checksum
-from .record import Record, Store
-from .state import STATE
+from .record import Record
+from .store import Store
+from .writing.state import STATE
 
 
 class Concatenated(Store):
@@ -65,6 +66,8 @@ class Joined(Store):
             joined.size = part.size or joined.size
             joined.image_name = part.image_name or joined.image_name
             joined.extras |= part.extras
+            if part.labels is not None:
+                joined.labels, joined.crowd = part.labels, part.crowd
             joined.made_from = part.made_from.of_regions().filled_from(joined.made_from)
         if with_features and self._feature_stores:
             joined.features = np.hstack(

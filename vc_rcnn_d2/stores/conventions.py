@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..errors import InputError
+from ..common.errors import InputError
 from .keys import scattered
-from .record import BOX_FORMATS, Store, to_corners
+from .record import BOX_FORMATS, to_corners
+from .store import Store
 
 Size = tuple[int, int]
 
@@ -23,6 +24,8 @@ def check_box_format(source: Store, measure: Callable[[str], Size] | None = None
     `measure` gives an image's size where the source states none.
     """
     for part in source.parts():
+        if part.first(with_features=False) is None:
+            part.read(next(iter(part.names)))  # What is wrong with every record is said once.
         if part.box_format is not None:
             continue
         boxes, frames = _sample(part, measure)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from .keys import keys_of_names
-from .record import Store
+from .store import Store
 
 
 def walk(folder: str | Path, suffixes: Collection[str]) -> Iterator[str]:

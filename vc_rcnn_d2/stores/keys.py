@@ -4,13 +4,15 @@ import re
 import zlib
 from collections.abc import Collection, Iterable
 
-from ..errors import InputError
+from ..common.errors import InputError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif"}
 
 
 def key_of_id(image_id: object) -> str:
     """9, 9.0 and "9" are one id."""
+    if hasattr(image_id, "item"):  # From NumPy or torch
+        image_id = image_id.item()
     if isinstance(image_id, float) and image_id.is_integer():
         image_id = int(image_id)
     return str(image_id)

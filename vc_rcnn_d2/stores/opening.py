@@ -1,32 +1,33 @@
-"""Telling a source's format from its names and contents."""
+"""The one opener of boxes, labels and features, in whichever registered format they are."""
 
-import glob
-import re
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import InputError, listing
-from ..files import StrPath
-from . import captioning, hdf5, mmf, npy, npz, tsv
-from .coco import CocoStore
+from ..common.errors import InputError, listing
+from ..common.files import StrPath
 from .combined import Concatenated
-from .directory import walk
-from .format import FileFormat
-from .proposals import ProposalStore
-from .record import Store
+from .formats import tsv
+from .layout import FileFormat
 from .recorded import Recorded
-from .registry import FORMATS
-from .state import find_state_folder, read_manifest
-
-_TSV = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)
+from .registry import FORMATS, SOURCES, Location
+from .store import Store
+from .writing.state import find_state_folder, read_manifest
 
 
 def open_store(location: StrPath) -> Store:
-    """Open boxes or features in any known format, finished or not."""
-    path = Path(location)
+    """Open boxes or features in any known format, without torch or Detectron2.
+
+    >>> with open_store("features") as store:
+    ...     record = store[84002]
+    >>> record.features.shape, record.boxes.shape  # Row i is box i: x1, y1, x2, y2 in pixels.
+    ((36, 1024), (36, 4))
+
+    `store.lacking` lists the images that an unfinished job has yet to write.
+    """
+    path = Path(location).expanduser()
     if state := find_state_folder(path):
-        layout = FORMATS[read_manifest(state)["format"]]
+        if (layout := FORMATS.get(name := read_manifest(state)["format"])) is None:
+            raise InputError(f"{path} is in the format {name}. Import the project that has it.")
         if isinstance(layout, FileFormat) and not path.exists():
             raise InputError(f"{path} is not assembled yet. Run the command that began it again.")
         stored = layout.open(path) if isinstance(layout, FileFormat) else _recognise(path)
@@ -55,8 +56,16 @@ def open_stores(
     return whole
 
 
+def open_labelled(location: StrPath, box_format: str | None = None) -> Store:
+    """A source whose records have `labels`."""
+    store = open_stores([location], box_format)
+    if not store.class_names:
+        raise InputError(f"{store} names no classes. Give labelled boxes, such as COCO instances.")
+    return store
+
+
 def _is_foreign_tsv(path: Path) -> bool:
-    return bool(_TSV.search(path.name)) and path.is_file() and not find_state_folder(path)
+    return tsv.is_tsv(path) and not find_state_folder(path)
 
 
 def _finished(store: Store) -> Store:
@@ -70,47 +79,10 @@ def _finished(store: Store) -> Store:
 
 
 def _recognise(path: Path) -> Store:
-    suffix = path.suffix.lower()
-    if path.is_file():
-        if _TSV.search(path.name):
-            return tsv.TsvStore(path, [path])
-        if suffix == ".json":
-            return CocoStore(path)
-        if suffix in (".pkl", ".pickle"):
-            return ProposalStore(path)
-        if suffix in (".h5", ".hdf5"):
-            return hdf5.open_hdf5(path)
-    elif suffix == ".tsv" and (shards := _shards(path.parent, f"{glob.escape(path.name)}.*")):
-        return tsv.TsvStore(path, shards)
-    elif Path(f"{path}_att").is_dir() and not path.exists():
-        return _recognise(Path(f"{path}_att"))  # The prefix of the captioning format
-    elif not path.exists():
+    location = Location(path)
+    for recognise in reversed(SOURCES):
+        if (store := recognise(location)) is not None:
+            return store
+    if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    elif store := _recognise_folder(path):
-        return store
-    raise InputError(
-        f"{path} is in no known format. Give COCO .json, .tsv, a proposal .pkl, .h5 or .hdf5, or a "
-        "folder of .npy or .npz files."
-    )
-
-
-def _recognise_folder(path: Path) -> Store | None:
-    names = list(walk(path, {".npy", ".npz"}))
-    archives = [name for name in names if name.lower().endswith(".npz")]
-    if 0 < len(archives) < len(names):
-        raise InputError(f"{path} holds both .npy and .npz files. Give the folder of one store.")
-    for name in archives:
-        if zipfile.is_zipfile(path / name):  # A damaged one is reported when it is read.
-            with zipfile.ZipFile(path / name) as archive:
-                is_captioning = {"feat.npy", "z.npy"} & set(archive.namelist())
-            return (captioning.CaptioningStore if is_captioning else npz.NpzStore)(path, names)
-    if any(name.endswith(mmf.INFO) for name in names):
-        return mmf.MmfStore(path, names)
-    if names:
-        return npy.NpyStore(path, names)
-    shards = _shards(path, "*")
-    return tsv.TsvStore(path, shards) if shards else None
-
-
-def _shards(folder: Path, pattern: str) -> list[Path]:
-    return sorted(one for one in folder.glob(pattern) if _TSV.search(one.name))
+    raise InputError(f"{path} is in no known format. Give {'; '.join(SOURCES.values())}.")

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import islice
 
-from ..errors import InputError, listing
+from ..common.errors import InputError, listing
 from .keys import bare_stem, key_of_name, trailing_number
-from .record import Store
+from .store import Store
 
 PAIRINGS = ("id", "name")
 _IMAGES_TRIED = 200

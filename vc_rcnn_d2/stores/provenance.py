@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, reading
-from ..files import StrPath
+from ..common.errors import InputError, reading
+from ..common.files import StrPath
 
 # Allows for boxes that went through a JSON file as x, y, width and height to two decimals.
 _SAME_BOX_PIXELS = 0.02

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from .directory import DirectoryStore
-from .format import FileFormat, FolderFormat
-from .journal import Entry, Journal, Place
+from .layout import FileFormat, FolderFormat
 from .provenance import Provenance, check_same
-from .record import Record, Store, as_boxes
-from .state import FAILURES, UNFINISHED_IMAGES, read_if_there, read_manifest
+from .record import Record, as_boxes
+from .store import Store
+from .writing.journal import Entry, Journal, Place
+from .writing.state import FAILURES, UNFINISHED_IMAGES, read_if_there, read_manifest
 
 
 class Recorded(Store):
@@ -55,6 +56,9 @@ class Recorded(Store):
                 check_same(accounts, "The file was altered: remove it, and extract again.")
             record.size = record.size or record.made_from.frame
         return record
+
+    def close(self) -> None:
+        self._stored.close()
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
         return ((key, Journal.entry_at(place)) for key, place in self._places.items())

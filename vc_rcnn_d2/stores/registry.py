@@ -1,17 +1,48 @@
-"""The formats that can be written, by name."""
+"""The sources that can be recognised, and the formats that can be written."""
 
-from . import captioning, hdf5, mmf, npy, npz, tsv
-from .format import FileFormat, FolderFormat
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-_WRITERS: list[FileFormat | FolderFormat] = [
-    npy.NPY,
-    captioning.CAPTIONING,
-    npz.NPZ,
-    mmf.MMF,
-    hdf5.HENGYUAN,
-    hdf5.KAIHUA,
-    hdf5.MESHED,
-    tsv.TSV,
-    tsv.TSV10,
-]
-FORMATS = {writer.name: writer for writer in _WRITERS}
+from .directory import walk
+from .layout import FileFormat, FolderFormat
+from .store import Store
+
+
+@dataclass
+class Location:
+    """The user's path, which may not exist, with what several recognisers ask of it."""
+
+    path: Path
+
+    def is_file(self, *suffixes: str) -> bool:
+        return self.path.suffix.lower() in suffixes and self.path.is_file()
+
+    @cached_property
+    def arrays(self) -> list[str]:
+        """The names of the .npy and .npz files below it."""
+        return list(walk(self.path, {".npy", ".npz"}))
+
+
+Recogniser = Callable[[Location], Store | None]
+SOURCES: dict[Recogniser, str] = {}
+FORMATS: dict[str, FileFormat | FolderFormat] = {}
+
+
+def register_source(looks: str) -> Callable[[Recogniser], Recogniser]:
+    """Decorates a function that opens a location, or gives None if it is of another kind.
+
+    `looks` tells users what such a source looks like. Later registrations are asked first.
+    """
+
+    def register(recognise: Recogniser) -> Recogniser:
+        SOURCES[recognise] = looks
+        return recognise
+
+    return register
+
+
+def register_format(layout: FileFormat | FolderFormat) -> None:
+    """Makes `layout` a choice of --format."""
+    FORMATS[layout.name] = layout

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
-from . import migration
+from ..common.errors import InputError
 from .combined import Joined
-from .record import Failure, Store
+from .record import Failure
 from .recorded import Recorded
+from .store import Store
+from .writing import migration
 
 
 def verify(store: Store, boxes: Store) -> Iterator[Failure | None]:

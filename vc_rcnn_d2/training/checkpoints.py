@@ -1,9 +1,10 @@
 """The checkpoints in a run's directory, under the names that Detectron2 gives them."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from ..files import remove_unfinished, write_text
+from ..common.files import remove_unfinished, write_text
 
 FINAL, RESULTS = "model_final.pth", "results.json"
 _POINTER = "last_checkpoint"
@@ -26,6 +27,12 @@ def keep_checkpoint(directory: Path, name: str, save: Callable[[Path], None], ke
     for old in _periodic(directory)[: -max(kept, 1)]:
         if old.name != name:
             old.unlink()
+
+
+def evaluation_folder(directory: Path, weights: object, data: list[str]) -> Path:
+    """For the scores of other weights or other data than the run's own."""
+    digest = hashlib.sha256(ascii([str(weights), *data]).encode()).hexdigest()
+    return directory / "evaluations" / f"{Path(str(weights)).stem}-{digest[:8]}"
 
 
 def _periodic(directory: Path) -> list[Path]:

@@ -3,46 +3,43 @@
 import logging
 import signal
 import sys
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from detectron2.data import Metadata
 from detectron2.engine import HookBase
 from detectron2.utils.visualizer import Visualizer
 
-from ..confounders.class_means import compute_dictionary
-from ..confounders.colliders import find_collider_pairs
-from ..confounders.ncc import cached_ncc
-from ..distributed import on_termination
+from ..common.distributed import on_termination
 from ..extraction import FeatureExtractor
+from ..modeling import TrainingData
+from .passes import dataset_features
 
 logger = logging.getLogger(__name__)
 
 
 class Warmup(HookBase):
-    """Trains the self predictor alone at first, then fixes the dictionary and any colliders."""
+    """Trains the self predictor alone at first, and then lets the objective prepare itself."""
 
     def before_step(self) -> None:
         trainer = self.trainer
-        heads, ncc = trainer.network.roi_heads, trainer.cfg.MODEL.VC.NCC
+        heads, dataset = trainer.network.roi_heads, trainer.dataset
         heads.warming_up = trainer.iter < trainer.warmup_steps
-        if trainer.iter != trainer.warmup_steps or heads.intervention is None:
-            return
-        needs_dictionary = not heads.intervention.prior.any()
-        if not (needs_dictionary or ncc.ENABLED):
-            return
-        # These passes may outlast a cluster's notice, so save now and let a signal end them.
-        trainer.save(steps_done=trainer.iter)
+        if trainer.iter == trainer.warmup_steps:
+            self._saved, classes = False, [image.classes for image in dataset.images]
+            data = TrainingData(dataset.class_names, classes, self._features)
+            trainer.dropped_pairs = heads.context_predictor.prepare(data)
+
+    def _features(self) -> Iterator[tuple[int, np.ndarray]]:
+        trainer = self.trainer
+        # A pass may outlast a cluster's notice, so save now and let a signal end it.
+        if not self._saved:
+            trainer.save(steps_done=trainer.iter)
+            self._saved = True
         with on_termination(signal.SIG_DFL):
             extractor = FeatureExtractor.of_copy(trainer.network, trainer.cfg, trainer.precision)
-            if needs_dictionary:
-                logger.info("The warm-up is over; computing the confounder dictionary.")
-                heads.set_dictionary(compute_dictionary(extractor, trainer.dataset))
-            if ncc.ENABLED:
-                entries = heads.intervention.dictionary[heads.intervention.prior > 0]
-                trainer.dropped_pairs = find_collider_pairs(
-                    cached_ncc(), extractor, trainer.dataset, entries, ncc.DROPPED_SHARE
-                )
-                logger.info(f"NCC drops {sum(map(len, trainer.dropped_pairs.values()))} pairs.")
+            yield from dataset_features(extractor, trainer.dataset)
 
 
 class Checkpoints(HookBase):

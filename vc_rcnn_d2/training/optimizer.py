@@ -5,21 +5,23 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ..weights.parts import ATTENTION, TRUNK
+from ..modeling import Objective, family_of
+from ..weights.parts import CONTEXT_PREDICTOR
 
 Moments = dict[str, dict[str, Any]]
 
 
-def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
-    solver = cfg.SOLVER
+def build_optimizer(cfg: CfgNode, model: GeneralizedRCNN) -> Optimizer:
+    solver, objective = cfg.SOLVER, model.roi_heads.context_predictor
     by_settings = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            by_settings[_rate(solver, name), _weight_decay(solver, name)].append(parameter)
+            by_settings[_rate(cfg, name, objective), _weight_decay(solver, name)].append(parameter)
     groups = [
         {"params": parameters, "lr": rate, "weight_decay": decay}
         for (rate, decay), parameters in by_settings.items()
@@ -58,12 +60,13 @@ def _names_in_order(optimizer: Optimizer, model: nn.Module) -> list[str]:
     return [names[one] for group in optimizer.param_groups for one in group["params"]]
 
 
-def _rate(solver: CfgNode, name: str) -> float:
+def _rate(cfg: CfgNode, name: str, objective: Objective) -> float:
+    solver = cfg.SOLVER
     rate = solver.BASE_LR
-    if name.startswith(TRUNK):
+    if name.startswith(family_of(cfg).trunk):
         rate *= solver.TRUNK_LR_FACTOR
-    if name.startswith(ATTENTION) and solver.OPTIMIZER == "adamw":
-        rate *= solver.ADAMW_ATTENTION_LR_FACTOR
+    if name.startswith(CONTEXT_PREDICTOR):
+        rate *= objective.rate_factor(name.removeprefix(CONTEXT_PREDICTOR), solver)
     if name.endswith(".bias") and ".norm." not in name:
         rate *= solver.BIAS_LR_FACTOR
     return rate

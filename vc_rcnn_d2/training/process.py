@@ -4,17 +4,16 @@ import logging
 import re
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import torch
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
-from ..errors import InputError, plain_message
-from ..files import try_lock, write_json, write_text
-from ..recipes import silence_iopath
-from ..runtime import reuse_freed_memory
+from ..common.devices import reuse_freed_memory
+from ..common.errors import InputError, plain_message
+from ..common.files import try_lock, write_json, write_text
+from ..config.recipes import silence_iopath
 from .run import DATA_FILES, Run
 from .trainer import VCTrainer
 from .validation import validate
@@ -45,10 +44,9 @@ def train(run: Run, brief: bool = False) -> None:
 
 def evaluate_run(run: Run) -> None:
     _start(run)
-    model: Any = run.build_model()
-    intervention = model.roi_heads.intervention
-    if intervention is not None and not intervention.prior.any():
-        raise InputError(f"{run.cfg.MODEL.WEIGHTS} has no dictionary. Set MODEL.VC.DICTIONARY.")
+    model = run.build_model()
+    if lack := model.roi_heads.context_predictor.lack():
+        raise InputError(f"{run.cfg.MODEL.WEIGHTS} cannot be scored. {lack}")
     assert run.weights and run.weights.description
     validate(run, model, run.weights.description.class_counts)
 

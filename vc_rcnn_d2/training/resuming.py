@@ -6,8 +6,8 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
+from ..common.errors import InputError, listing
 from ..data.datasets import Dataset
-from ..errors import InputError, listing
 from .run import Run
 
 # Rates and lengths may change.

@@ -12,17 +12,19 @@ from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBa
 from detectron2.utils import comm
 from torch.nn.parallel import DistributedDataParallel
 
+from ..common.distributed import on_termination, sum_over_processes
+from ..common.errors import MISSHAPEN, InputError, listing, reading
 from ..confounders.colliders import pair_mask
 from ..data.loading import ModelInput, training_loader
-from ..distributed import on_termination, sum_over_processes
-from ..errors import MISSHAPEN, InputError, listing, reading
-from ..runtime import DTYPES, computing_in
+from ..kernels.precision import DTYPES, computing_in
+from ..modeling.objectives import DroppedPairs
 from ..weights import Description, save_checkpoint
 from .checkpoints import FINAL, keep_checkpoint
 from .hooks import Checkpoints, SamplePredictions, Warmup
 from .optimizer import build_optimizer, load_moments, moments_by_name
+from .resolving import training_precision
 from .resuming import checked_identity, saved_state
-from .run import Run, training_precision
+from .run import Run
 from .validation import validate
 
 logger = logging.getLogger(__name__)
@@ -38,18 +40,16 @@ class VCTrainer(DefaultTrainer):
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise InputError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
         saved = saved_state(run)
-        if cfg.SEED < 0:
-            cfg.SEED = saved["identity"]["SEED"] if saved else int(comm.shared_random_seed())
         self.identity = checked_identity(cfg, self.dataset, saved)
         self.start_iter, self.max_iter = saved.get("steps_done", 0), cfg.SOLVER.MAX_ITER
         self.precision = training_precision(cfg)
         self.stopping = self._signalled = False
         self.batch: list[ModelInput] = []
 
-        self.network: Any = run.build_model()
+        self.network = run.build_model()
         self.description = self._describe()
-        self.warmup_steps = saved.get("warmup_steps", self._warmup_steps())
-        self.dropped_pairs: dict[int, torch.Tensor] = saved.get("dropped_pairs", {})
+        self.warmup_steps = saved.get("warmup_steps", run.warmup_steps())
+        self.dropped_pairs: DroppedPairs = saved.get("dropped_pairs", {})
         model = self.network
         if comm.get_world_size() > 1:
             model = DistributedDataParallel(model, broadcast_buffers=False)
@@ -156,13 +156,6 @@ class VCTrainer(DefaultTrainer):
                 contents.union(earlier.trained_on_contents if earlier else ())
             ),
         )
-
-    def _warmup_steps(self) -> int:
-        """The ablations warm up as the full model would, so that they can be compared with it."""
-        is_ready = self.run.dictionary or self.run.starts_trained
-        if is_ready and not self.cfg.MODEL.VC.NCC.ENABLED:  # NCC needs trained features.
-            return 0
-        return int(self.cfg.MODEL.VC.WARMUP_FRACTION * self.max_iter)
 
     def _restore_optimizer(self, moments: dict[str, Any]) -> None:
         """Moments come from the checkpoint, and rates from the config, which may lower them."""

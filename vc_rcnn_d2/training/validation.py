@@ -9,11 +9,12 @@ from detectron2.evaluation import print_csv_format
 from detectron2.utils import comm
 from torch import nn
 
-from ..evaluation.evaluator import evaluate
-from ..files import write_json
-from ..runtime import DTYPES, computing_in
+from ..common.files import write_json
+from ..kernels.precision import DTYPES, computing_in
 from .checkpoints import RESULTS
-from .run import Run, training_precision
+from .evaluator import evaluate
+from .resolving import training_precision
+from .run import Run
 
 logger = logging.getLogger(__name__)
 

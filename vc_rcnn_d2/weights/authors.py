@@ -6,12 +6,10 @@ import torch
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from torch import Tensor
 
-from ..config import override
-from ..errors import reading
-from ..recipes import RECIPES, load_config
+from ..common.errors import reading
+from ..config import RECIPES, load_config, override
 from .checkpoint import Description
-from .imagenet import trunk_key
-from .parts import FPN, TRUNK
+from .imagenet import TRUNK, trunk_key
 from .weights import Weights
 
 _SETTINGS = {
@@ -69,5 +67,5 @@ def _our_key(key: str) -> str:
     layer, _, kind = key.rpartition(".")
     if fpn := re.fullmatch(r"backbone\.fpn\.fpn_(inner|layer)(\d)", layer):
         role = "lateral" if fpn[1] == "inner" else "output"
-        return f"{FPN}{role}{int(fpn[2]) + 1}.{kind}"
+        return f"backbone.fpn_{role}{int(fpn[2]) + 1}.{kind}"
     return f"{_HEADS.get(layer, layer)}.{kind}"

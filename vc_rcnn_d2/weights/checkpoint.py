@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from ..common.errors import MISSHAPEN, reading
+from ..common.files import check_format_version
+from ..common.tensors import save_tensors
 from ..config import default_config
-from ..errors import MISSHAPEN, reading
-from ..files import atomic, check_format_version
 
 FORMAT_VERSION = 1
 DESCRIPTION_KEY = "vc_rcnn"
@@ -69,11 +69,3 @@ def save_checkpoint(
     if training_state is not None:
         content["training"] = training_state
     save_tensors(path, content)
-
-
-def save_tensors(path: Path, content: dict[str, Any]) -> None:
-    with atomic(path) as scratch, open(scratch, "wb") as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:  # torch hides a full disk behind its own error.
-            raise OSError(f"{path} could not be written ({error.__context__ or error})") from error

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import safetensors.torch
 
-from ..errors import InputError
-from ..files import UNFINISHED, write_json
+from ..common.errors import InputError
+from ..common.files import UNFINISHED, write_json
+from ..modeling import family_of
 from .checkpoint import DESCRIPTION_KEY, portable_state
 from .fitting import TrainedModel
 from .reading import HUB_CONFIG, HUB_WEIGHTS
@@ -21,14 +22,14 @@ pipeline_tag: image-feature-extraction
 tags: [detectron2, region-features, vc-rcnn]
 ---
 
-# VC R-CNN, ResNet-{depth}-FPN
+# VC R-CNN, {backbone}
 
 Gives a {width}-wide feature for any box in an image, to append to detector features for captioning
 and visual question answering. The method is that of Wang, Huang, Zhang and Sun, "Visual Commonsense
 R-CNN", CVPR 2020.
 
 ```python
-from vc_rcnn_d2 import FeatureExtractor
+from .. import FeatureExtractor
 
 extractor = FeatureExtractor.from_checkpoint("OWNER/NAME")  # or this folder's path
 features = extractor("photo.jpg", [[10, 20, 200, 180]])  # x1, y1, x2, y2 in pixels
@@ -53,8 +54,8 @@ def export(trained: TrainedModel, folder: Path) -> None:
     cfg, description = trained.cfg, trained.description
     names = ", ".join(" ".join(name.split()) for name in description.class_names)
     card = _CARD.format(
-        depth=cfg.MODEL.RESNETS.DEPTH,
-        width=cfg.MODEL.ROI_BOX_HEAD.FC_DIM,
+        backbone=family_of(cfg).title(cfg),
+        width=trained.model.roi_heads.feature_dim,
         context=cfg.MODEL.VC.CONTEXT,
         short_side=cfg.INPUT.MIN_SIZE_TEST,
         images=len(description.trained_on) or "not recorded",

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
+from detectron2.modeling import GeneralizedRCNN, build_model
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..config import override
-from ..errors import InputError, listing, reading
-from ..files import StrPath
-from ..recipes import load_config
+from ..common.errors import InputError, listing, reading
+from ..common.files import StrPath
+from ..config import load_config, override
+from ..modeling import family_of
 from .checkpoint import Description
 from .fingerprints import feature_settings, fingerprint
 from .migration import version_1_fingerprint
@@ -35,8 +35,8 @@ def load_into(model: nn.Module, weights: Weights, parts: Sequence[str] = EVERYTH
     ]
     if misfits:
         raise InputError(
-            f"{weights.source} is for another architecture than the config's. Set "
-            "MODEL.RESNETS.DEPTH and the like to match it, or use other weights."
+            f"{weights.source} is for another architecture than the config's. Set the "
+            "depth and the like in its MODEL section to match, or use other weights."
             f"{listing(misfits, 5)}"
         )
     for key, tensor in given.items():
@@ -65,7 +65,7 @@ class _WithoutInitialisation(TorchFunctionMode):
 class TrainedModel:
     """A model in eval mode on the CPU. Only a VC R-CNN has a description and its predictors."""
 
-    model: nn.Module
+    model: GeneralizedRCNN
     cfg: CfgNode
     description: Description | None
 
@@ -98,7 +98,7 @@ def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedMo
                 "Give an FPN or DC5 Faster R-CNN, not a C4 model or a one-stage detector."
             )
         override(cfg, {"MODEL.ROI_HEADS.NAME": "VCROIHeads", "MODEL.VC.CONTEXT": "none"})
-        override(cfg, weights.settings)
+        override(cfg, weights.settings | family_of(cfg).settings(cfg))
     else:
         raise InputError(
             f"{name} does not describe a VC R-CNN. Give a model_final.pth from training, or add "
@@ -107,8 +107,7 @@ def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedMo
     cfg.MODEL.DEVICE = "cpu"
     cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"
     cfg.MODEL.VC.DICTIONARY = ""
-    if cfg.MODEL.BACKBONE.NAME == "build_resnet_fpn_backbone":
-        cfg.MODEL.BACKBONE.NAME = "build_fused_resnet_fpn_backbone"
+    cfg.MODEL.BACKBONE.NAME = family_of(cfg).fast_builder or cfg.MODEL.BACKBONE.NAME
     remedy = "If its backbone is another project's, import that project first."
     with reading(f"The architecture of {name}", remedy, AssertionError), _WithoutInitialisation():
         model = build_model(cfg)

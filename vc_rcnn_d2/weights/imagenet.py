@@ -8,10 +8,10 @@ import torch
 from detectron2.checkpoint.c2_model_loading import convert_c2_detectron_names
 from torch import Tensor
 
-from ..errors import InputError
-from .parts import TRUNK
+from ..common.errors import InputError
 from .weights import Weights
 
+TRUNK = "backbone.bottom_up."
 _TORCHVISION_PIXELS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 # timm's other ResNets differ in layers that have no weights, such as blurring before each stride.
 _PLAIN = re.compile(r"((tv|ssl|swsl|ig|gluon|wide)_)?resnex?t\d+(_\d+x\d+d|_2|_v1b)?")

@@ -12,10 +12,11 @@ import safetensors.torch
 import torch
 from detectron2.utils.file_io import PathManager
 
-from ..errors import MISSHAPEN, InputError, reading
-from ..files import StrPath, read_json
-from ..pickles import unpickle
-from ..recipes import silence_iopath
+from ..common.errors import MISSHAPEN, InputError, reading
+from ..common.files import StrPath, read_json
+from ..common.pickles import unpickle
+from ..config.recipes import silence_iopath
+from ..modeling import family_of
 from . import authors, imagenet
 from .checkpoint import DESCRIPTION_KEY, Description
 from .weights import Weights
@@ -27,7 +28,6 @@ _INHERITED = (
     "INPUT.FORMAT",
     "MODEL.PIXEL_MEAN",
     "MODEL.PIXEL_STD",
-    "MODEL.RESNETS.STRIDE_IN_1X1",
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE",
     "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO",
     "MODEL.VC.CONVENTIONS",
@@ -52,7 +52,7 @@ def read_weights(name: StrPath) -> Weights:
     if DESCRIPTION_KEY in content:
         description = Description.from_plain(content[DESCRIPTION_KEY], source)
         cfg = description.to_config()
-        settings = {key: attrgetter(key)(cfg) for key in _INHERITED}
+        settings = {key: attrgetter(key)(cfg) for key in (*_INHERITED, *family_of(cfg).inherited)}
         return Weights(source, state, settings, description, content.get("training"))
     if authors.recognises(state):
         return authors.convert(source, state)

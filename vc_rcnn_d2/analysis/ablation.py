@@ -1,0 +1,107 @@
+"""The paper's feature ablation over seeds. Every stage resumes, and finished ones are skipped."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from detectron2.config import CfgNode
+
+from ..common.errors import InputError
+from ..common.files import pin_settings, read_json, write_json
+from ..common.intervals import seed_table
+from ..data.datasets import Dataset
+from ..extraction.job import Extraction
+from ..stores import open_labelled, open_store
+from ..stores.provenance import content_hash
+from ..training import plan_run, train
+from ..training.checkpoints import FINAL
+from ..weights.reading import locate
+from .probes import BASELINE, Labels, compare
+
+
+class Variant(NamedTuple):
+    title: str
+    context: str
+    ncc: bool = False
+
+
+VARIANTS = {
+    "det": Variant("+Det", "none"),
+    "cor": Variant("+Cor", "correlation"),
+    "vc": Variant("VC", "intervention"),
+    "ncc": Variant("VC with NCC", "intervention", ncc=True),
+}
+_COLUMNS = ("self top-1", "context log-loss", "probe top-1", "probe context mAP")
+
+
+@dataclass
+class Ablation:
+    cfg: CfgNode
+    training: Dataset
+    validation: Dataset
+    annotations: tuple[Path, Path]  # Their sources
+    paths: Mapping[str, str]  # The picture of each image in those files
+    output: Path
+    box_format: str | None = None
+
+    def run(self, variants: Sequence[str], seeds: Sequence[int]) -> str:
+        self._check_settings()
+        # Seed by seed, so that an interrupted ablation has whole comparisons.
+        scores = {(one, seed): self._scores(one, seed) for seed in seeds for one in variants}
+        runs = {VARIANTS[one].title: [scores[one, seed] for seed in seeds] for one in variants}
+        baseline = scores[variants[0], seeds[0]][BASELINE]
+        table = seed_table(runs, _COLUMNS, _COLUMNS[-1], "+Det")
+        return f"{table}\nKnowing only a box's true class gives a context mAP of {baseline:.1f}."
+
+    def _check_settings(self) -> None:
+        if shared := self._keys(self.training) & self._keys(self.validation):
+            raise InputError(
+                f"Both files have an image {min(shared)}, and their features go into one store. "
+                "Give each image an id of its own."
+            )
+        cfg = self.cfg.clone()
+        cfg.DATALOADER.NUM_WORKERS = 0  # It does not change results.
+        files = cfg.MODEL.WEIGHTS, cfg.MODEL.VC.DICTIONARY, cfg.MODEL.VC.PRIOR
+        settings = {
+            "config": cfg.dump(),
+            "data": [dataset.fingerprint() for dataset in (self.training, self.validation)],
+            "files": [content_hash(locate(name)) for name in files if name],
+        }
+        pin_settings(self.output / "ablation.json", settings)
+
+    @staticmethod
+    def _keys(dataset: Dataset) -> set[str]:
+        return {image.key for image in dataset.images}
+
+    def _scores(self, variant: str, seed: int) -> dict[str, float]:
+        folder = self.output / f"{variant}-seed{seed}"
+        if (folder / "scores.json").exists():
+            return read_json(folder / "scores.json")
+        cfg = self.cfg.clone()
+        title, cfg.MODEL.VC.CONTEXT, cfg.MODEL.VC.NCC.ENABLED = VARIANTS[variant]
+        cfg.SEED, cfg.OUTPUT_DIR, cfg.SOLVER.CHECKPOINTS_KEPT = seed, str(folder), 1
+        print(f"{title}, seed {seed}")
+        train(plan_run(cfg, self.training, [self.validation], resume=True), brief=True)
+        features = folder / "features"
+        extraction = Extraction(str(folder / FINAL), [], features, self.annotations)
+        extraction.box_format, extraction.paths = self.box_format, self.paths
+        if failures := extraction.run().failures:
+            raise InputError(f"Extraction into {folder} failed: {next(iter(failures.values()))}")
+
+        names = self.training.class_names
+        training, test = (
+            Labels.of(open_labelled(path, self.box_format), names) for path in self.annotations
+        )
+        probed = compare({variant: open_store(features)}, training, test, resamples=0)
+        results = read_json(folder / "results.json")
+        scores = {
+            "self top-1": results["self"]["top1"],
+            "probe top-1": probed[variant].own_class[0],
+            "probe context mAP": probed[variant].context[0],
+            BASELINE: probed[BASELINE].context[0],
+        }
+        if "context" in results:
+            scores["context log-loss"] = results["context"]["log_loss"]
+        write_json(folder / "scores.json", scores)
+        return scores

@@ -1,1 +1,0 @@
-"""How well a model predicts, and how much its features know."""

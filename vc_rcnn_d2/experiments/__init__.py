@@ -1,1 +1,0 @@
-"""The demo and the ablation: compositions of the other packages."""

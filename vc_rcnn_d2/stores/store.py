@@ -1,0 +1,144 @@
+"""What every source of boxes or features provides."""
+
+import copy
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ..common.errors import InputError, reading
+from .keys import key_of_id
+from .record import Record, as_boxes
+
+
+class Store(Mapping[str, Record]):
+    """A read-only mapping from image ids to records. 9 and "9" are one id.
+
+    Only the index is in memory. A store can be pickled, and read from forked workers. A new kind
+    fills `names` when it is made, and gives `load`.
+    """
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    box_format: str | None = None  # The user's word on how boxes are written, over the format's
+    keyed_by: str | None = None  # The user's word on what the keys are: "id" or "name"
+    model: str | None = None  # As in `Provenance`
+    damage: tuple[type[Exception], ...] = ()  # What its parser raises besides `reading`'s errors
+    lacking: Sequence[str] = ()  # Images that the job which wrote this store has yet to finish
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.names: dict[str, str | None] = {}  # Each key in order, with its image's name if known
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __getitem__(self, image_id: str | int) -> Record:
+        if image_id not in self:
+            raise KeyError(image_id)
+        return self.read(key_of_id(image_id))
+
+    def __contains__(self, image_id: object) -> bool:
+        return key_of_id(image_id) in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        if self.lacking:
+            warnings.warn(
+                f"{self} is unfinished: it lacks {len(self.lacking)} images.", stacklevel=2
+            )
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of any open file. Reading opens it again."""
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        """In the source's own order, or else sorted. Empty where the boxes have no labels."""
+        records = self.readable(self.names, with_features=False)
+        return sorted({name for record in records for name in record.labels or ()})
+
+    def classes(self, class_names: Sequence[str]) -> dict[str, np.ndarray]:
+        """`Record.classes` for every image, numbered as in `class_names`."""
+        numbering, found = {name: place for place, name in enumerate(class_names)}, {}
+        for key in self.names:
+            record = self.read_labels(key)
+            try:
+                found[key] = record.classes(numbering)
+            except InputError as error:
+                raise InputError(f"{self}, image {key}: {error}") from None
+        return found
+
+    def read_labels(self, key: str) -> Record:
+        """A record that need hold no more than `labels` and `crowd`."""
+        return self.read(key, with_features=False)
+
+    @abstractmethod
+    def load(self, key: str, with_features: bool) -> Record:
+        """The record as stored; the features may be left out unless asked for.
+
+        Its boxes are corners, unless `box_format` is set: then they are the numbers as written.
+        """
+
+    def parts(self) -> Sequence["Store"]:
+        """The sources that this one was put together from."""
+        return [self]
+
+    def read_as(self, box_format: str | None) -> Self:
+        other = copy.copy(self)
+        other.box_format = box_format
+        return other
+
+    def files(self) -> Iterable[Path | str]:
+        """The files whose change would change a record."""
+        return [self.path]
+
+    def read(self, key: str, with_features: bool = True) -> Record:
+        """The checked record, or an `InputError` that concerns this record alone."""
+        with reading(f"{self.path}, image {key},", "Repair or remove that record.", *self.damage):
+            record = self.load(key, with_features)
+            record.image_name = record.image_name or self.names[key]
+            if record.size is not None:
+                record.size = int(record.size[0]), int(record.size[1])
+                if min(record.size) < 1:
+                    raise ValueError(f"the image size is {record.size}")
+            if record.boxes is not None:
+                record.boxes = as_boxes(record.boxes, self.box_format or "xyxy")
+            if not with_features:
+                record.features = None
+            if record.features is not None:
+                record.features = np.ascontiguousarray(record.features, dtype=np.float32)
+                if record.features.ndim != 2:
+                    raise ValueError(f"features have shape {record.features.shape}, not (N, D)")
+                if record.boxes is not None and len(record.boxes) != len(record.features):
+                    rows = len(record.features)
+                    raise ValueError(f"{len(record.boxes)} boxes, but {rows} rows of features")
+        return record
+
+    def readable(self, keys: Iterable[str], with_features: bool = True) -> Iterator[Record]:
+        """For looking ahead only: whoever does the work reports the records that this skips."""
+        for key in keys:
+            with suppress(InputError):
+                yield self.read(key, with_features)
+
+    def first(self, with_features: bool = True) -> Record | None:
+        """The first readable record, which shows what kind of store this is."""
+        return next(self.readable(self.names, with_features), None)
+
+    def _add(self, key: str, name: str | None = None) -> None:
+        if key in self.names:
+            raise InputError(f"{self.path} has image {key} twice. Remove one, or split the source.")
+        self.names[key] = name

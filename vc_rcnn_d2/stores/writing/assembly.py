@@ -1,0 +1,78 @@
+"""A format with one file for all images.
+
+Such a file cannot survive a kill, so new features are kept as parts until all are there. To grow,
+it is taken apart again first.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from ...common.errors import InputError
+from ...common.files import atomic, remove_unfinished, write_json
+from ..layout import FileFormat, npz_bytes
+from ..record import Record
+from ..store import Store
+from .output import Output
+from .state import PUBLISHED, STATE, read_if_there
+
+
+class Assembly:
+    def __init__(self, output: Output, layout: FileFormat) -> None:
+        self._output, self.layout = output, layout
+        self._paths, self._mark = layout.paths(output.path), output.state / PUBLISHED
+
+    def encode_part(self, record: Record, features: np.ndarray | None) -> dict[str, bytes]:
+        """What the source does not hold, named by what follows the output's path."""
+        new = {} if features is None else {"features": features}
+        content = npz_bytes(size=record.size or (), image_name=record.image_name or "", **new)
+        return {_part_name(record.key): content}
+
+    def read_part(self, record: Record) -> tuple[Record, np.ndarray | None]:
+        """The arguments of `encode_part` again, given the source's record."""
+        with np.load(f"{self._output.path}{_part_name(record.key)}") as part:
+            size, name = tuple(part["size"].tolist()) or None, part["image_name"].item() or None
+            return replace(record, size=size, image_name=name), part.get("features")
+
+    def remove_parts(self) -> None:
+        shutil.rmtree(self._output.state / "parts", ignore_errors=True)
+
+    def is_published(self, keys: Iterable[str]) -> bool:
+        return read_if_there(self._mark) == self._publication(keys)
+
+    def published(self) -> Store | None:
+        """The file as it was last assembled, which may hold rows whose parts are gone."""
+        mark = read_if_there(self._mark)
+        if not (mark and self._output.path.exists()):
+            return None
+        if mark["sizes"] != self._publication([])["sizes"]:
+            raise InputError(
+                f"{self._output.path} has changed since it was written, so it will not be touched. "
+                "Move it away to extract it again, or give another --output."
+            )
+        return self.layout.open(self._output.path)
+
+    def publish(self, keys: Collection[str], records: Iterable[Record]) -> None:
+        state = self._output.state
+        remove_unfinished(state)
+        with ExitStack() as stack:
+            scratch = [stack.enter_context(atomic(path, state)) for path in self._paths]
+            self.layout.write(scratch, records, len(keys))
+            write_json(self._mark, {})  # From here on the files are ours, though not vouched for.
+        write_json(self._mark, self._publication(keys))
+
+    def _publication(self, keys: Iterable[str]) -> dict[str, object]:
+        sizes = [path.exists() and path.stat().st_size for path in self._paths]
+        return {"images": _digest(sorted(keys)), "sizes": sizes}
+
+
+def _part_name(key: str) -> str:
+    return f"{STATE}/parts/{_digest(key)[:24]}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
