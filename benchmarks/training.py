@@ -14,15 +14,15 @@ from detectron2.modeling.poolers import ROIPooler
 from detectron2.solver import build_optimizer
 from detectron2.utils.events import EventStorage
 
-from vc_rcnn_d2 import FeatureExtractor
 from vc_rcnn_d2.common.devices import reuse_freed_memory
 from vc_rcnn_d2.config import load_config
+from vc_rcnn_d2.confounders.class_means import class_means
 from vc_rcnn_d2.data.datasets import Dataset, load_dataset
 from vc_rcnn_d2.data.loading import evaluation_loader, training_loader
 from vc_rcnn_d2.kernels.precision import DTYPES, computing_in
 from vc_rcnn_d2.training import Run, VCTrainer, plan_run
 from vc_rcnn_d2.training.evaluator import evaluate
-from vc_rcnn_d2.training.passes import compute_dictionary
+from vc_rcnn_d2.training.feeds import Feed
 from vc_rcnn_d2.weights import read_weights
 
 from . import workload
@@ -102,12 +102,13 @@ def forward_only(run: Run, stock: bool, *, dictionary: bool) -> Round:
                 features = model.inference(batch, do_postprocess=False)[0].features
                 sums.index_add_(0, batch[0]["instances"].gt_classes, features.cpu())
         elif dictionary:
-            compute_dictionary(FeatureExtractor.of_copy(model, run.cfg, precision), part)
+            classes = [image.classes for image in images]
+            class_means(Feed(model, run.cfg).features(part), classes, run.class_names, 1024)
         elif stock:
-            evaluate(model, part, run.cfg, ())
+            evaluate(Feed(model, run.cfg), part, ())
         else:
             with computing_in(DTYPES[precision], model.device):
-                evaluate(model, part, run.cfg, ())
+                evaluate(Feed(model, run.cfg), part, ())
         return IMAGES
 
     return do_round

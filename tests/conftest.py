@@ -1,11 +1,14 @@
+import functools
 import json
 import os
 import pickle
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import huggingface_hub.constants  # noqa: F401
 import numpy as np
 import pytest
 import torch
@@ -189,17 +192,22 @@ QUICK = NARROW_R50 | {
 }
 
 
+def _training(recipe, settings, scenes, output, *more, annotations="", images=None, **changes):
+    settings = settings | {key.replace("__", "."): value for key, value in changes.items()}
+    data = (
+        "--train-json",
+        annotations or scenes,
+        "--train-images",
+        images or scenes.with_name("images"),
+    )
+    start = "train", "--config-file", recipe, *(() if annotations is None else data)
+    return *start, *more, *words(settings | {"OUTPUT_DIR": output})
+
+
 @pytest.fixture
 def train(scenes):
     """Makes the arguments of a quick run. In `changes`, A__B stands for the key A.B."""
-
-    def arguments(output, *more, annotations=scenes, images=None, **changes):
-        settings = QUICK | {key.replace("__", "."): value for key, value in changes.items()}
-        data = "--train-json", annotations, "--train-images", images or scenes.with_name("images")
-        start = "train", "--config-file", "vc_R_101_FPN.yaml", *(data if annotations else ())
-        return *start, *more, *words(settings | {"OUTPUT_DIR": output})
-
-    return arguments
+    return partial(_training, "vc_R_101_FPN.yaml", QUICK, scenes)
 
 
 @pytest.fixture(scope="session")
@@ -252,3 +260,62 @@ def python(*arguments):
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+_VIT = {"img_size": 64, "depth": 2, "num_heads": 2, "embed_dim": 32}
+TRUNKS = {
+    "vit": ("vit_tiny_patch16_224", _VIT),
+    "vit with registers": (
+        "vit_small_patch14_reg4_dinov2",
+        _VIT | {"img_size": 56, "init_values": 1.0},
+    ),
+    "convnext": (
+        "convnext_atto",
+        {"depths": [1, 1, 1, 1], "dims": [8, 8, 16, 32], "ls_init_value": 1.0},
+    ),
+}
+
+
+@pytest.fixture(scope="session")
+def trunk(tmp_path_factory):
+    """Makes the folder of a tiny timm model with random weights."""
+
+    @functools.cache
+    def folder(kind, seed=0, width=None):
+        import timm
+
+        architecture, shape = TRUNKS[kind]
+        shape = shape | ({"embed_dim": width} if width else {})
+        torch.manual_seed(seed)
+        model, path = timm.create_model(architecture, **shape), tmp_path_factory.mktemp("trunk")
+        timm.models.save_for_hf(model, path, model_args=shape, safe_serialization=True)
+        return path
+
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """The hub's client has chosen its folder by now, so only ours moves."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder / "vc_rcnn_d2"
+
+
+@pytest.fixture
+def train_frozen(scenes, trunk):
+    """As `train`, with the frozen-trunk recipe on a tiny ViT."""
+    quick = {
+        "MODEL.DEVICE": "cpu",
+        "MODEL.TIMM.NAME": trunk("vit"),
+        "MODEL.REGION_HEAD.HIDDEN_DIM": 16,
+        "MODEL.ROI_BOX_HEAD.FC_DIM": 64,
+        **{f"INPUT.{end}_SIZE_{use}": 128 for end in ("MIN", "MAX") for use in ("TRAIN", "TEST")},
+        "INPUT.MIN_SIZE_TRAIN": [128],
+        "DATALOADER.NUM_WORKERS": 0,
+        "SOLVER.IMS_PER_BATCH": 4,
+        "SOLVER.EPOCHS": 2,
+        "SOLVER.PRECISION": "fp32",
+        "TEST.SAMPLE_PERIOD": 0,
+        "SEED": 1,
+    }
+    return partial(_training, "vc_dinov2_S.yaml", quick, scenes)

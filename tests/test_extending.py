@@ -10,10 +10,9 @@ from vc_rcnn_d2 import open_store
 
 _SCRIPT = """
 import json, sys
-import outside_project
 from vc_rcnn_d2 import cli
 for line in json.loads(sys.argv[1]):
-    cli.main(line)
+    cli.main([line[0], "--import", "outside_project", *line[1:]])
 """
 
 
@@ -42,7 +41,7 @@ def test_all_four_train_extract_verify_and_report(train, validation, scenes, tmp
         ("verify", tmp_path / "out.zip", "--boxes", boxes),
         ("report", run),
     ]
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=":")
+    monkeypatch.chdir(ROOT / "tests")
     python("-c", _SCRIPT, json.dumps([list(map(str, line)) for line in commands]))
 
     counts = {key: len(record.boxes) for key, record in source.items() if len(record.boxes)}

@@ -37,7 +37,7 @@ def test_the_authors_resizing_truncates(height, wanted):
 
 
 def test_a_flipped_box_covers_the_same_pixels():
-    pixels, boxes = Preparation(0, 0)(Image.fromarray(RGB), BOXES, flip=True)
+    pixels, boxes = Preparation(0, 0, flip=True)(Image.fromarray(RGB), BOXES)
     x1, y1, x2, y2 = boxes[0].astype(int)
     np.testing.assert_array_equal(pixels[y1:y2, x1:x2][:, ::-1], RGB[6:30, 5:40])
 

@@ -1,10 +1,11 @@
 """The paper's feature ablation over seeds. Every stage resumes, and finished ones are skipped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from detectron2.config import CfgNode
 
 from ..common.errors import InputError
@@ -12,10 +13,13 @@ from ..common.files import pin_settings, read_json, write_json
 from ..common.intervals import seed_table
 from ..data.datasets import Dataset
 from ..extraction.job import Extraction
+from ..modeling import family_of
 from ..stores import open_labelled, open_store
 from ..stores.provenance import content_hash
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
+from ..training.feeds import CachedFeed
+from ..weights import load_trained
 from ..weights.reading import locate
 from .probes import BASELINE, Labels, compare
 
@@ -41,7 +45,7 @@ class Ablation:
     training: Dataset
     validation: Dataset
     annotations: tuple[Path, Path]  # Their sources
-    paths: Mapping[str, str]  # The picture of each image in those files
+    listed: Dataset  # Every image of those sources, also any that is left out of training
     output: Path
     box_format: str | None = None
 
@@ -65,6 +69,7 @@ class Ablation:
         files = cfg.MODEL.WEIGHTS, cfg.MODEL.VC.DICTIONARY, cfg.MODEL.VC.PRIOR
         settings = {
             "config": cfg.dump(),
+            "backbone": family_of(cfg).settings(cfg),
             "data": [dataset.fingerprint() for dataset in (self.training, self.validation)],
             "files": [content_hash(locate(name)) for name in files if name],
         }
@@ -74,6 +79,14 @@ class Ablation:
     def _keys(dataset: Dataset) -> set[str]:
         return {image.key for image in dataset.images}
 
+    def _from_cache(self, cfg: CfgNode) -> Callable[[str], np.ndarray] | None:
+        if not family_of(cfg).is_frozen(cfg):
+            return None
+        feed = CachedFeed(load_trained(Path(cfg.OUTPUT_DIR, FINAL)).model.to(cfg.MODEL.DEVICE), cfg)
+        feed.prepare(None, [self.listed])
+        images = {image.key: image for image in self.listed.images}
+        return lambda key: feed.features_of([images[key]], with_crowds=True)
+
     def _scores(self, variant: str, seed: int) -> dict[str, float]:
         folder = self.output / f"{variant}-seed{seed}"
         if (folder / "scores.json").exists():
@@ -82,10 +95,12 @@ class Ablation:
         title, cfg.MODEL.VC.CONTEXT, cfg.MODEL.VC.NCC.ENABLED = VARIANTS[variant]
         cfg.SEED, cfg.OUTPUT_DIR, cfg.SOLVER.CHECKPOINTS_KEPT = seed, str(folder), 1
         print(f"{title}, seed {seed}")
-        train(plan_run(cfg, self.training, [self.validation], resume=True), brief=True)
+        run = plan_run(cfg, self.training, [self.validation], resume=True)
+        train(run, brief=True)
         features = folder / "features"
         extraction = Extraction(str(folder / FINAL), [], features, self.annotations)
-        extraction.box_format, extraction.paths = self.box_format, self.paths
+        extraction.box_format, extraction.pooled = self.box_format, self._from_cache(run.cfg)
+        extraction.paths = {image.key: image.path for image in self.listed.images}
         if failures := extraction.run().failures:
             raise InputError(f"Extraction into {folder} failed: {next(iter(failures.values()))}")
 
@@ -101,7 +116,7 @@ class Ablation:
             "probe context mAP": probed[variant].context[0],
             BASELINE: probed[BASELINE].context[0],
         }
-        if "context" in results:
+        if "log_loss" in results.get("context", ()):
             scores["context log-loss"] = results["context"]["log_loss"]
         write_json(folder / "scores.json", scores)
         return scores

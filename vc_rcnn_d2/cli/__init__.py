@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..common.errors import plain_message
 from ..common.imports import explaining_missing_packages
+from . import plugins
 from .parser import Parser
 
 COMMANDS = {
@@ -33,6 +34,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary)
         if name in argv[:1]:  # Only the command in use pays for its imports.
             module = importlib.import_module(f"{__name__}.{name}")
+            plugins.add_argument(command)
+            plugins.import_named(argv[1:])  # First, since they may add choices.
             module.add_arguments(command)
             command.set_defaults(carry_out=module.run)
     return parser.parse_args(argv)

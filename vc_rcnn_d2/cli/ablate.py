@@ -6,6 +6,7 @@ from pathlib import Path
 from ..analysis.ablation import VARIANTS, Ablation
 from ..common.errors import InputError
 from ..config import load_config
+from ..data.datasets import concatenate
 from . import datasets, options
 
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if len(arguments.train_json) > 1 or len(arguments.val_json) > 1:
-        raise InputError("The ablation takes one --train-json and one --val-json.")
+        raise InputError("The ablation takes one --train-boxes and one --val-boxes.")
     options.refuse_config_keys(
         arguments, "SEED", "OUTPUT_DIR", "MODEL.VC.CONTEXT", "MODEL.VC.NCC.ENABLED"
     )
@@ -32,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
         datasets.without_excluded(whole, arguments),
         validation,
         (arguments.train_json[0], arguments.val_json[0]),
-        {image.key: image.path for image in (*whole.images, *validation.images)},
+        concatenate([whole, validation]),
         arguments.output,
         arguments.box_format,
     )

@@ -14,8 +14,23 @@ from . import options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("stores", type=_named, nargs="+", metavar="[NAME=]STORE", help="the first is the base")
-    add("--train-json", type=Path, required=True, metavar="JSON", help="boxes to fit the probes on")
-    add("--val-json", type=Path, metavar="JSON", help="boxes to score; else 30%% are held out")
+    add(
+        "--train-boxes",
+        "--train-json",
+        dest="train_json",
+        type=Path,
+        required=True,
+        metavar="SOURCE",
+        help="boxes to fit the probes on",
+    )
+    add(
+        "--val-boxes",
+        "--val-json",
+        dest="val_json",
+        type=Path,
+        metavar="SOURCE",
+        help="boxes to score; else 30%% are held out",
+    )
     add("--resamples", type=options.positive, default=1000)
     options.add_box_format(parser)
     options.add_pair_by(parser)

@@ -22,7 +22,13 @@ _SPLITS = {"train": "training", "val": "validation"}
 def add_arguments(parser: argparse.ArgumentParser, split: str, required: bool = False) -> None:
     add = partial(parser.add_argument, type=Path, action="append", required=required)
     what = f"of the {_SPLITS[split]} images; may be repeated"
-    add(f"--{split}-json", metavar="JSON", help=f"COCO instances file {what}")
+    add(
+        f"--{split}-boxes",
+        f"--{split}-json",
+        dest=f"{split}_json",
+        metavar="SOURCE",
+        help=f"labelled boxes {what}",
+    )
     add(f"--{split}-images", metavar="DIR", help=f"folder {what}")
     if split == "train":
         ids = "ids to leave out, or a Karpathy split file for its val and test images"
@@ -52,7 +58,7 @@ def load(
     """The files named by the flags, or else the config's registered datasets."""
     files, folders = getattr(arguments, f"{split}_json"), getattr(arguments, f"{split}_images")
     if bool(files) != bool(folders):
-        raise InputError(f"--{split}-json and --{split}-images go together.")
+        raise InputError(f"--{split}-boxes and --{split}-images go together.")
     if not files:
         if not (arguments.train_json or getattr(arguments, "val_json", None)):
             refuse_idle(arguments, "box_format", because="for registered datasets")
@@ -62,7 +68,7 @@ def load(
     elif 1 in (len(files), len(folders)):
         own_folders = [folders] * len(files)
     else:
-        raise InputError(f"Give each --{split}-json its own --{split}-images, or one for all.")
+        raise InputError(f"Give each --{split}-boxes its own --{split}-images, or one for all.")
     return [
         load_dataset(*pair, arguments.box_format) for pair in zip(files, own_folders, strict=True)
     ]
@@ -71,7 +77,7 @@ def load(
 def training_set(arguments: argparse.Namespace, registered: Sequence[str] = ()) -> Dataset:
     parts = load(arguments, "train", registered)
     if not parts:
-        raise InputError("There is no training data. Give --train-json and --train-images.")
+        raise InputError("There is no training data. Give --train-boxes and --train-images.")
     return without_excluded(concatenate(parts), arguments)
 
 

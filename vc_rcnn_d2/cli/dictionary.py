@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 from ..common.errors import InputError
-from ..extraction import FeatureExtractor
 from ..kernels.precision import DTYPES
-from ..training.passes import compute_dictionary
+from ..training.dictionary import compute_dictionary
 from ..weights import load_trained
 from . import datasets
 
@@ -25,6 +24,5 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.output} exists. Remove it, or give another --output.")
     trained = load_trained(arguments.weights, arguments.config_file)
     dataset = datasets.training_set(arguments, trained.cfg.DATASETS.TRAIN)
-    extractor = FeatureExtractor(trained.model, trained.cfg, arguments.precision)
-    compute_dictionary(extractor, dataset).save(arguments.output)
+    compute_dictionary(trained, dataset, arguments.precision).save(arguments.output)
     print(f"Wrote {len(dataset.class_names)} classes to {arguments.output}")

@@ -75,10 +75,11 @@ def _extraction(arguments: argparse.Namespace) -> Extraction:
         refuse_idle(arguments, *finding, because="with --boxes, which are all used")
     if not arguments.join:
         refuse_idle(arguments, "pair_by", because="without --join STORE")
-    arguments.format, arguments.paths = outputs.chosen_format(arguments), None
+    arguments.format = outputs.chosen_format(arguments)
     fewest, most = arguments.num_boxes
     arguments.selection = Selection(fewest, most, arguments.score_threshold)
-    return Extraction(**{one.name: getattr(arguments, one.name) for one in fields(Extraction)})
+    names = [one.name for one in fields(Extraction) if hasattr(arguments, one.name)]
+    return Extraction(**{name: getattr(arguments, name) for name in names})
 
 
 def _run_part(part: int, extraction: Extraction, shard: Shard, parts: int) -> Outcome:

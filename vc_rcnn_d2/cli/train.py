@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS, and do not train")
     datasets.add_arguments(parser, "train")
     datasets.add_arguments(parser, "val")
+    add("--output", metavar="DIR", help="the run's directory; by default the config's OUTPUT_DIR")
     add("--num-gpus", type=options.positive, default=1, help="processes on each machine, CPUs too")
     add("--num-machines", type=options.positive, default=1)
     add("--machine-rank", type=int, default=0)
@@ -34,10 +35,13 @@ def run(arguments: argparse.Namespace) -> None:
         launching = "num_gpus", "num_machines", "machine_rank", "dist_url"
         refuse_idle(arguments, *launching, because="under torchrun")
     cfg = load_config(arguments.config_file, arguments.opts)
+    if arguments.output:
+        options.refuse_config_keys(arguments, "OUTPUT_DIR")
+        cfg.OUTPUT_DIR = arguments.output
     training = None if arguments.eval_only else datasets.training_set(arguments, cfg.DATASETS.TRAIN)
     validation = datasets.load(arguments, "val", cfg.DATASETS.TEST)
     if arguments.eval_only and not validation:
-        raise InputError("--eval-only needs --val-json and --val-images, or DATASETS.TEST.")
+        raise InputError("--eval-only needs --val-boxes and --val-images, or DATASETS.TEST.")
     if arguments.eval_only and (
         arguments.train_json or arguments.train_images or arguments.exclude_images
     ):

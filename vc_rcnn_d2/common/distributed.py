@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +20,7 @@ from detectron2.utils import comm
 from torch import Tensor
 
 from .errors import InputError
+from .imports import USERS_MODULES
 
 T = TypeVar("T")
 
@@ -86,7 +88,7 @@ def spawn(work: Callable[..., T], count: int, *arguments: object) -> list[T]:
     with tempfile.TemporaryDirectory() as folder:
         # Through a file: as arguments, each of a model's tensors would take a file descriptor.
         Path(folder, "work").write_bytes(pickle.dumps((work, arguments)))
-        group = multiprocessing.spawn(_child, (count, folder), count, join=False)
+        group = multiprocessing.spawn(_child, (count, folder, USERS_MODULES), count, join=False)
 
         def relay(*_: object) -> None:
             for process in group.processes:
@@ -117,7 +119,9 @@ def on_termination(handler: Any) -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _child(index: int, count: int, folder: str) -> None:
+def _child(index: int, count: int, folder: str, modules: list[str]) -> None:
+    for module in modules:
+        import_module(module)
     work, arguments = pickle.loads(Path(folder, "work").read_bytes())
     torch.set_num_threads(max(1, torch.get_num_threads() // count))
     try:

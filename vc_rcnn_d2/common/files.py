@@ -81,3 +81,7 @@ def try_lock(file: IO[bytes], start: int = 0, length: int = 0) -> bool:
     except (BlockingIOError, PermissionError):
         return False
     return True
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vc_rcnn_d2")

@@ -13,6 +13,7 @@ _DETECTRON2 = (
     "-c conda-forge detectron2`, or build it from https://github.com/facebookresearch/detectron2"
 )
 _HOW_TO_GET = {"detectron2": _DETECTRON2, "torch": _DETECTRON2, "timm": "`pip install timm`"}
+USERS_MODULES: list[str] = []  # What --import named, for spawned processes to import too
 
 
 class MissingPackage(ImportError):

@@ -27,6 +27,41 @@ def add_vc_rcnn_config(cfg: CfgNode) -> None:
     # The supplement's "threshold", read as the share of all ordered pairs that is left out.
     cfg.MODEL.VC.NCC.DROPPED_SHARE = 0.001
 
+    # The weight of L_context beside L_self.
+    cfg.MODEL.VC.CONTEXT_WEIGHT = 1.0
+    # This much of each class's log prior is added to the self logits in training, and so is missing
+    # afterwards, which helps the rare classes.
+    cfg.MODEL.VC.PRIOR_CORRECTION = 0.0
+    # The weight of a loss that rebuilds the trunk's feature from ours, so that less is forgotten.
+    cfg.MODEL.VC.REBUILDING_WEIGHT = 0.0
+
+    # For the backbone build_timm_backbone.
+    cfg.MODEL.TIMM = CfgNode()
+    # A model's name on Hugging Face, or a folder with its config.json and model.safetensors.
+    cfg.MODEL.TIMM.NAME = ""
+    # The hash of those files. It is filled in at first use, and other files are then refused.
+    cfg.MODEL.TIMM.SHA256 = ""
+    # The first block that learns, counted from 0. With -1 none does, and regions are pooled once.
+    cfg.MODEL.TIMM.TUNE_FROM = -1
+
+    # For the box head RegionHead, whose second layer is MODEL.ROI_BOX_HEAD.FC_DIM wide.
+    cfg.MODEL.REGION_HEAD = CfgNode()
+    cfg.MODEL.REGION_HEAD.HIDDEN_DIM = 256
+
+    # Each side is resized to a multiple of this, for trunks that must see no padding.
+    cfg.INPUT.SIZE_MULTIPLE = 1
+    # One of Pillow's filters, by name.
+    cfg.INPUT.INTERPOLATION = "bilinear"
+    # With a frozen trunk: how many views of each image are pooled. The first is as at test time.
+    # The others take the sizes of MIN_SIZE_TRAIN in turn, and every other one is flipped.
+    cfg.INPUT.VIEWS = 2
+    # In those other views, each edge of a box moves by up to this share of the box's size.
+    cfg.INPUT.BOX_JITTER = 0.1
+    # Where pooled regions are kept. Empty: in the user's cache, under vc_rcnn_d2/regions.
+    cfg.DATALOADER.REGION_CACHE = ""
+
+    # Passes over the training images, which decide MAX_ITER. Setting MAX_ITER later turns this off.
+    cfg.SOLVER.EPOCHS = 0
     # "sgd" or "adamw".
     cfg.SOLVER.OPTIMIZER = "sgd"
     # The trunk's learning rate, as a multiple of BASE_LR.

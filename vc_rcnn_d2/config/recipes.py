@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +44,25 @@ def load_config(config_file: StrPath, options: Sequence[Any] = ()) -> CfgNode:
         cfg.merge_from_file(str(path), allow_unsafe=False)
         layers = _layers(path)
     try:
-        cfg.merge_from_list(list(options))
+        cfg.merge_from_list(_with_floats(cfg, options))
     except (AssertionError, ValueError) as error:
         raise InputError(f"Options must be KEY VALUE pairs of the config: {error}") from error
-    _scale_to_batch(cfg, [*layers, dict(zip(options[::2], options[1::2], strict=True))])
+    layers.append(dict(zip(options[::2], options[1::2], strict=True)))
+    lengths = [layer for layer in layers if {"SOLVER.EPOCHS", "SOLVER.MAX_ITER"} & layer.keys()]
+    if lengths and "SOLVER.EPOCHS" not in lengths[-1]:
+        cfg.SOLVER.EPOCHS = 0
+    _scale_to_batch(cfg, layers)
     return cfg
+
+
+def _with_floats(cfg: CfgNode, options: Sequence[Any]) -> list[Any]:
+    """yacs would refuse 3 where it expects 3.0."""
+    typed = list(options)
+    for place, (key, value) in enumerate(zip(options[::2], options[1::2], strict=False)):
+        with suppress(AttributeError, TypeError, ValueError):
+            if isinstance(attrgetter(key)(cfg), float):
+                typed[2 * place + 1] = float(value)
+    return typed
 
 
 def _layers(path: Path) -> list[dict[str, Any]]:

@@ -2,8 +2,6 @@
 
 import copy
 import logging
-import os
-from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -12,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..common.errors import reading
-from ..common.files import write_bytes
+from ..common.files import user_cache, write_bytes
 from .synthetic_pairs import ANTICAUSAL, CAUSAL, sample
 
 logger = logging.getLogger(__name__)
@@ -78,8 +76,7 @@ def train_ncc(seed: int = 0, steps: int = 6000) -> tuple[NCC, float]:
 
 
 def cached_ncc(seed: int = 0) -> NCC:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vc_rcnn_d2")
-    path = cache / f"ncc-{_RECIPE}-seed{seed}.safetensors"
+    path = user_cache() / f"ncc-{_RECIPE}-seed{seed}.safetensors"
     if not path.exists():
         logger.info(f"Training NCC on synthetic samples, once; it will be kept in {path}.")
         write_bytes(path, safetensors.torch.save(train_ncc(seed)[0].state_dict()))

@@ -31,6 +31,12 @@ class LabelledImage:
     boxes: np.ndarray  # float32 (n, 4): x1, y1, x2, y2, without crowds
     classes: np.ndarray  # int64 (n,)
     content: str = ""  # The hash of the file
+    # Where the source has crowds too: all its boxes in order, and which of them are `boxes`
+    listed: tuple[np.ndarray, np.ndarray] | None = None
+
+    @property
+    def frame(self) -> Size:
+        return self.size or image_size(self.path)
 
 
 @dataclass(frozen=True)
@@ -76,9 +82,9 @@ class Dataset:
 class DatasetStore(Store):
     """A dataset's boxes as a box source. Keys are positions, as joined datasets may share ids."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        super().__init__(Path(dataset.name))
-        self.images = {str(place): image for place, image in enumerate(dataset.images)}
+    def __init__(self, images: Sequence[LabelledImage]) -> None:
+        super().__init__(Path("the dataset"))
+        self.images = {str(place): image for place, image in enumerate(images)}
         self.paths = {key: image.path for key, image in self.images.items()}
         self.names = dict.fromkeys(self.images)
 
@@ -103,8 +109,9 @@ def load_dataset(
             problems.append(f"image {key}: {error}")
             continue
         if key in paths:
-            boxes, classes = as_boxes(record.boxes)[labels >= 0], labels[labels >= 0]
-            images.append(LabelledImage(key, paths[key], record.size, boxes, classes))
+            boxes, single = as_boxes(record.boxes), labels >= 0
+            image = LabelledImage(key, paths[key], record.size, boxes[single], labels[single])
+            images.append(image if single.all() else replace(image, listed=(boxes, single)))
         else:
             problems.append(f"image {key}: {name or 'its file'} is not in the image folder.")
     return _checked(Dataset(str(annotations), class_names, images), problems)
@@ -113,11 +120,11 @@ def load_dataset(
 def load_registered(name: str) -> Dataset:
     if name not in DatasetCatalog:
         raise InputError(
-            f"No dataset {name!r} is registered. Give --train-json and --train-images."
+            f"No dataset {name!r} is registered. Give --train-boxes and --train-images."
         )
     with reading(
         f"The dataset {name}",
-        "Put its files in place, or give --train-json.",
+        "Put its files in place, or give --train-boxes.",
         *MISSHAPEN,
         AssertionError,
     ):
@@ -162,6 +169,11 @@ def _checked(dataset: Dataset, problems: list[str]) -> Dataset:
             check_boxes(image.boxes, image.size or size)
         except InputError as error:
             problems.append(f"image {image.key}: {error}")
+        try:
+            if image.listed and image.size:
+                check_boxes(image.listed[0], image.size)
+        except InputError:  # Training has no use for the crowds.
+            image = replace(image, listed=None)
         return image
 
     with ThreadPoolExecutor(8) as threads:

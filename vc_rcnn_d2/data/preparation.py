@@ -1,6 +1,6 @@
 """The one image and box preparation that training and extraction share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,10 @@ class Preparation:
     longest_side: int
     channel_order: str = "RGB"
     like_authors: bool = False
+    # A detector's fingerprint holds the text of the fields above.
+    size_multiple: int = field(default=1, repr=False)
+    interpolation: str = field(default="bilinear", repr=False)
+    flip: bool = field(default=False, repr=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "Preparation":
@@ -37,25 +41,31 @@ class Preparation:
         if cfg.MODEL.VC.CONVENTIONS not in ("detectron2", "authors"):
             raise InputError("MODEL.VC.CONVENTIONS must be detectron2 or authors.")
         authors = cfg.MODEL.VC.CONVENTIONS == "authors"
-        return cls(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST, cfg.INPUT.FORMAT, authors)
+        if cfg.INPUT.INTERPOLATION.upper() not in Image.Resampling.__members__:
+            raise InputError(
+                "INPUT.INTERPOLATION must be one of Pillow's filters, such as bicubic."
+            )
+        sizes = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
+        multiple = max(cfg.INPUT.SIZE_MULTIPLE, 1)
+        return cls(*sizes, cfg.INPUT.FORMAT, authors, multiple, cfg.INPUT.INTERPOLATION)
 
     @property
     def use_exif(self) -> bool:
         return not self.like_authors
 
     def __call__(
-        self, image: Image.Image, boxes: np.ndarray, frame: Size | None = None, flip: bool = False
+        self, image: Image.Image, boxes: np.ndarray, frame: Size | None = None
     ) -> Prepared:
         """`boxes` are x1, y1, x2, y2 in an image of size `frame`, by default this one's."""
         frame = frame or image.size
         check_boxes(boxes, frame)
         width, height = size = self.resized(image.size)
-        image = image.resize(size, Image.Resampling.BILINEAR)
+        image = image.resize(size, Image.Resampling[self.interpolation.upper()])
 
         last_pixel = int(self.like_authors)  # Their corners are inclusive.
         corners = boxes.reshape(-1, 2, 2).clip(0, np.subtract(frame, last_pixel))
         corners = corners * np.divide(size, frame)
-        if flip:
+        if self.flip:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             corners[:, :, 0] = (width - last_pixel - corners[:, ::-1, 0]).clip(0)
         corners[:, 0] = np.minimum(corners[:, 0], np.subtract(size, _SMALLEST_EXTENT))
@@ -65,6 +75,10 @@ class Preparation:
         return Prepared(pixels.reshape(height, width, 3), corners.reshape(-1, 4).astype(np.float32))
 
     def resized(self, size: Size) -> Size:
+        width, height = (max(round(side / self.size_multiple), 1) for side in self._limited(size))
+        return width * self.size_multiple, height * self.size_multiple
+
+    def _limited(self, size: Size) -> Size:
         if self.short_side == 0:
             return size
         short, long = sorted(size)
@@ -75,7 +89,6 @@ class Preparation:
         else:
             limits = self.short_side, self.longest_side
             new_short, new_long = ResizeShortestEdge.get_output_shape(short, long, *limits)
-        new_short, new_long = max(new_short, 1), max(new_long, 1)
         return (new_short, new_long) if size[0] < size[1] else (new_long, new_short)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.layers import FrozenBatchNorm2d
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
@@ -18,6 +18,7 @@ from ..data.images import ImageLike, Size, load_image
 from ..data.preparation import Preparation, Prepared
 from ..kernels.convolution import FusedConvolutions
 from ..kernels.precision import DTYPES, computing_in, native_precision, resolve_precision
+from ..modeling import family_of
 from ..modeling.backbones.resnet import stem_dtype
 from ..modeling.backbones.resnet_int8 import (
     Int8Convolutions,
@@ -45,7 +46,11 @@ class FeatureExtractor:
     """
 
     def __init__(
-        self, model: nn.Module, cfg: CfgNode, precision: str = "auto", device: str | None = None
+        self,
+        model: GeneralizedRCNN,
+        cfg: CfgNode,
+        precision: str = "auto",
+        device: str | None = None,
     ) -> None:
         """Takes `model` over and converts it for inference; `of_copy` leaves it as it is."""
         self.device = available_device(device)
@@ -54,7 +59,8 @@ class FeatureExtractor:
         self.dtype = DTYPES.get(self.precision, DTYPES[native_precision(self.device)])
         self.preparation = Preparation.from_config(cfg)
         with torch.inference_mode(False):
-            self.model: Any = FrozenBatchNorm2d.convert_frozen_batchnorm(model)
+            self.model = model
+            family_of(cfg).for_extraction(self.model.backbone)
             self.model.eval().requires_grad_(False).to(self.device)
             for layer in self.model.roi_heads.box_head.modules():
                 if isinstance(layer, nn.Linear):  # Autocast would convert it at every call.
@@ -89,7 +95,7 @@ class FeatureExtractor:
         return cls(trained.model, trained.cfg, precision, device)
 
     @classmethod
-    def of_copy(cls, model: nn.Module, cfg: CfgNode, precision: str) -> "FeatureExtractor":
+    def of_copy(cls, model: GeneralizedRCNN, cfg: CfgNode, precision: str) -> "FeatureExtractor":
         """An extractor with the present weights of a model that goes on training."""
         return cls(copy.deepcopy(model), cfg, precision, str(model.device))
 

@@ -1,6 +1,6 @@
 """One shard of an extraction, from the user's files to the store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -46,6 +46,7 @@ class Extraction:
     box_format: str | None = None
     pair_by: str | None = None
     paths: Mapping[str, str] | None = None  # Each key's picture, if already found in `images`
+    pooled: Callable[[str], np.ndarray] | None = None  # Gives a key's features without the trunk
 
     @property
     def detected_boxes(self) -> Path:
@@ -71,7 +72,9 @@ class Extraction:
             job = Job(output, source, paths)
             if trained.description is not None:
                 output.note_training_images(trained.description.trained_on)
-            if job.pending:
+            if self.pooled is not None:
+                job.save_each(self.pooled, "writing")
+            elif job.pending:
                 extractor = FeatureExtractor(trained.model, trained.cfg, precision, str(where))
                 if extractor.precision != precision:
                     raise InputError(

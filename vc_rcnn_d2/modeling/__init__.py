@@ -1,7 +1,7 @@
 """The network: tensors in, tensors out."""
 
-from .backbones import Family, FusedFPN, FusedTrunk, family_of, register_backbone
-from .box_heads import MeanOfBins
+from .backbones import Family, FusedFPN, FusedTrunk, TimmTrunk, family_of, register_backbone
+from .box_heads import MeanOfBins, RegionHead
 from .losses import context_loss, pair_log_loss, self_loss
 from .objectives import Objective, TrainingData, register_objective
 from .pooler import RegionPooler
@@ -21,7 +21,9 @@ __all__ = [
     "Labels",
     "MeanOfBins",
     "Objective",
+    "RegionHead",
     "RegionPooler",
+    "TimmTrunk",
     "TrainingData",
     "VCROIHeads",
     "context_loss",

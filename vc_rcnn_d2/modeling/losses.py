@@ -16,7 +16,16 @@ from .predictors import ContextLogits
 
 
 def self_loss(logits: Tensor, classes: Tensor) -> Tensor:
-    return F.cross_entropy(logits, classes, reduction="sum") / _regions_per_process(classes)
+    return mean_over_regions(F.cross_entropy(logits, classes, reduction="none"))
+
+
+def mean_over_regions(losses: Tensor, regions: int | None = None) -> Tensor:
+    """Over the regions of all processes; 0 where there are none. `regions` leaves padding out."""
+    # Gradients are averaged over processes, so this divisor gives the mean over the global batch.
+    total = sum_over_processes(
+        losses.new_full((), len(losses) if regions is None else regions, dtype=torch.long)
+    )
+    return losses.sum() / (total.clamp(min=1) / get_world_size())
 
 
 def context_loss(
@@ -42,7 +51,7 @@ def context_loss(
 
     losses = pair_log_loss(by_image(logits.from_x), by_image(logits.from_y), by_image(classes))
     per_region = losses.where(partners, 0).sum(2) / partners.sum(2).clamp(min=1)
-    return per_region.sum() / _regions_per_process(classes)
+    return mean_over_regions(per_region, len(classes))
 
 
 def pair_log_loss(from_x: Tensor, from_y: Tensor, classes: Tensor) -> Tensor:
@@ -56,9 +65,3 @@ def pair_log_loss(from_x: Tensor, from_y: Tensor, classes: Tensor) -> Tensor:
     true_x = log_x.gather(2, classes[:, None, :].expand_as(log_denominator))
     true_y = log_y.gather(2, classes[:, :, None]).mT
     return (log_denominator - true_x - true_y).to(from_x.dtype)
-
-
-def _regions_per_process(classes: Tensor) -> Tensor:
-    # Gradients are averaged over processes, so this divisor gives the mean over the global batch.
-    total = sum_over_processes(classes.new_full((), len(classes)))
-    return total.clamp(min=1) / get_world_size()

@@ -25,8 +25,17 @@ class RegionPooler(ROIPooler):
     `inclusive_corners` is the authors' level rule, in which a box is x2 - x1 + 1 pixels wide.
     """
 
-    def __init__(self, *args: Any, inclusive_corners: bool = False, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        output_size: int,
+        scales: Sequence[float],
+        *args: Any,
+        inclusive_corners: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        # The level rule needs strides that are powers of two, but a lone level may have any.
+        super().__init__(output_size, scales if len(scales) > 1 else [1.0], *args, **kwargs)
+        self.level_poolers[0].spatial_scale = scales[0]
         self.inclusive_corners = inclusive_corners
 
     @classmethod

@@ -25,6 +25,10 @@ class Labels(NamedTuple):
         masks = [getattr(image, "pair_mask", None) for image in targets]
         return cls(classes, [len(image) for image in targets], masks)
 
+    def to(self, device: torch.device) -> "Labels":
+        masks = [mask if mask is None else mask.to(device) for mask in self.pair_masks]
+        return Labels(self.classes.to(device), self.counts, masks)
+
 
 def predicted_instances(rows: Mapping[str, Tensor], proposals: list[Instances]) -> list[Instances]:
     """The heads' rows (R, ...) by image, with the fields that Detectron2's evaluators read."""

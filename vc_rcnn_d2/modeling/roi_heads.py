@@ -14,6 +14,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
 from ..common.errors import InputError
+from .additions import PriorCorrection, Rebuilding
 from .losses import self_loss
 from .objectives import objective_named
 from .pooler import FeatureMaps, RegionPooler
@@ -31,18 +32,23 @@ class VCROIHeads(nn.Module):
         *,
         in_features: Sequence[str],
         box_pooler: nn.Module,
-        box_head: nn.Module,
+        box_head: Any,  # Detectron2's have no common base class.
         num_classes: int,
         context: str = "intervention",
+        context_weight: float = 1.0,
+        prior_correction: float = 0.0,
+        rebuilding: Rebuilding | None = None,
         **options: Any,
     ) -> None:
         """`context` names the objective, and `options` are its own, such as `dictionary`."""
         super().__init__()
         self.in_features = list(in_features)
         self.box_pooler, self.box_head = box_pooler, box_head
-        self.feature_dim: int = box_head.output_shape.channels  # type: ignore[union-attr,assignment]
+        self.feature_dim: int = box_head.output_shape.channels
         self.self_predictor = linear(self.feature_dim, num_classes, deviation=0.01)
         self.context_predictor = objective_named(context)(self.feature_dim, num_classes, **options)
+        self.context_weight, self.rebuilding = context_weight, rebuilding
+        self.prior_correction = PriorCorrection(num_classes, prior_correction)
         self.warming_up = False  # While set, only the self predictor learns.
         self.batch_accuracy = torch.zeros(())  # Left as a tensor: reading it waits for the GPU.
 
@@ -50,13 +56,18 @@ class VCROIHeads(nn.Module):
     def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
         names, size = cfg.MODEL.ROI_HEADS.IN_FEATURES, cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
         bins = ShapeSpec(channels=input_shape[names[0]].channels, height=size, width=size)
+        box_head, vc = build_box_head(cfg, bins), cfg.MODEL.VC
+        rebuilding = box_head.output_shape.channels, bins.channels, vc.REBUILDING_WEIGHT
         return {
             "in_features": names,
             "box_pooler": RegionPooler.for_levels(cfg, [input_shape[name] for name in names]),
-            "box_head": build_box_head(cfg, bins),
+            "box_head": box_head,
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
-            "context": cfg.MODEL.VC.CONTEXT,
-            **objective_named(cfg.MODEL.VC.CONTEXT).options(cfg),
+            "context": vc.CONTEXT,
+            "context_weight": vc.CONTEXT_WEIGHT,
+            "prior_correction": vc.PRIOR_CORRECTION,
+            "rebuilding": Rebuilding(*rebuilding) if vc.REBUILDING_WEIGHT else None,
+            **objective_named(vc.CONTEXT).options(cfg),
         }
 
     def forward(
@@ -88,10 +99,12 @@ class VCROIHeads(nn.Module):
         x = self.region_features(pooled)
         with torch.autocast(x.device.type, enabled=False):
             logits = self.self_predictor(x)
-            losses = {"loss_self": self_loss(logits, labels.classes)}
+            losses = {"loss_self": self_loss(self.prior_correction(logits), labels.classes)}
             if (context := self.context_predictor.loss(x, labels)) is not None:
                 # Zeroed, not skipped: DistributedDataParallel expects a gradient for every weight.
-                losses["loss_context"] = context * (not self.warming_up)
+                losses["loss_context"] = context * (0 if self.warming_up else self.context_weight)
+            if self.rebuilding is not None:
+                losses["loss_rebuilding"] = self.rebuilding(x, pooled)
         self.batch_accuracy = (logits.argmax(1) == labels.classes).sum() / max(len(x), 1)
         return losses
 

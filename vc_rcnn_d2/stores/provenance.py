@@ -36,6 +36,12 @@ class Provenance(NamedTuple):
             check_same({"the given store": self, path: seen}, "Give that store's own pictures.")
         return self._replace(image=seen.image)
 
+    def digest(self) -> str:
+        """A name under which rows can be kept, and found again by whatever has the same origin."""
+        boxes = b"" if self.boxes is None else self.boxes.astype("<f4").tobytes()
+        rest = ascii(tuple(self._replace(boxes=None))).encode()
+        return hashlib.sha256(rest + boxes).hexdigest()[:24]
+
     def of_regions(self) -> "Provenance":
         """What the features of different models must share in order to stand side by side."""
         return Provenance(self.image, self.frame, self.boxes, boxes_checksum=self.boxes_checksum)

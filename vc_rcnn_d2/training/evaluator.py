@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.evaluation import (
     COCOEvaluator,
@@ -18,14 +17,14 @@ from detectron2.evaluation import (
     DatasetEvaluators,
     inference_on_dataset,
 )
-from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import BoxMode
 from detectron2.utils import comm
 from torch import Tensor
 
 from ..data.datasets import Dataset
-from ..data.loading import ModelInput, evaluation_loader
+from ..data.loading import ModelInput
 from ..modeling import Labels, Objective
+from .feeds import Feed
 
 _COMMON = ("pred_boxes", "pred_classes", "scores", "features", "self_logits")
 Results = dict[str, dict[str, float]]
@@ -89,14 +88,14 @@ def _per_cent(hits: Tensor) -> float:
     return 100 * float(hits.double().mean())
 
 
-def evaluate(
-    model: GeneralizedRCNN, dataset: Dataset, cfg: CfgNode, class_counts: Sequence[int]
-) -> Results:
+def evaluate(feed: Feed, dataset: Dataset, class_counts: Sequence[int]) -> Results:
     """Our scores and COCO's. Every process must call this; the main one gets the results."""
     with _coco_evaluator(dataset) as coco, contextlib.redirect_stdout(io.StringIO()):
-        ours = VCEvaluator(model.roi_heads.context_predictor, dataset.class_names, class_counts)
+        ours = VCEvaluator(
+            feed.network.roi_heads.context_predictor, dataset.class_names, class_counts
+        )
         evaluators = DatasetEvaluators([ours, coco])
-        return inference_on_dataset(model, evaluation_loader(dataset, cfg), evaluators)
+        return inference_on_dataset(feed.model, feed.evaluation_batches(dataset), evaluators)
 
 
 @contextlib.contextmanager

@@ -12,9 +12,8 @@ from detectron2.engine import HookBase
 from detectron2.utils.visualizer import Visualizer
 
 from ..common.distributed import on_termination
-from ..extraction import FeatureExtractor
+from ..data.loading import load_one
 from ..modeling import TrainingData
-from .passes import dataset_features
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +37,7 @@ class Warmup(HookBase):
             trainer.save(steps_done=trainer.iter)
             self._saved = True
         with on_termination(signal.SIG_DFL):
-            extractor = FeatureExtractor.of_copy(trainer.network, trainer.cfg, trainer.precision)
-            yield from dataset_features(extractor, trainer.dataset)
+            yield from trainer.feed.features(trainer.dataset)
 
 
 class Checkpoints(HookBase):
@@ -62,7 +60,8 @@ class SamplePredictions(HookBase):
         trainer = self.trainer
         if trainer.iter % trainer.cfg.TEST.SAMPLE_PERIOD:
             return
-        sample = trainer.batch[0]
+        image = trainer.dataset.images[trainer.batch[0]["image_id"]]
+        sample = load_one(image, trainer.cfg)
         with torch.no_grad(), trainer.computing():
             (predicted,) = trainer.network.eval().inference([sample], do_postprocess=False)
         trainer.network.train()

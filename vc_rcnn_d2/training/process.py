@@ -14,6 +14,7 @@ from ..common.devices import reuse_freed_memory
 from ..common.errors import InputError, plain_message
 from ..common.files import try_lock, write_json, write_text
 from ..config.recipes import silence_iopath
+from .feeds import feed_for
 from .run import DATA_FILES, Run
 from .trainer import VCTrainer
 from .validation import validate
@@ -39,7 +40,7 @@ def train(run: Run, brief: bool = False) -> None:
         if trainer.start_iter < trainer.max_iter:
             trainer.train()
         else:
-            validate(run, trainer.network, trainer.description.class_counts)
+            validate(run, trainer.feed, trainer.description.class_counts)
 
 
 def evaluate_run(run: Run) -> None:
@@ -48,7 +49,9 @@ def evaluate_run(run: Run) -> None:
     if lack := model.roi_heads.context_predictor.lack():
         raise InputError(f"{run.cfg.MODEL.WEIGHTS} cannot be scored. {lack}")
     assert run.weights and run.weights.description
-    validate(run, model, run.weights.description.class_counts)
+    feed = feed_for(model, run.cfg)
+    feed.prepare(None, run.validation)
+    validate(run, feed, run.weights.description.class_counts)
 
 
 def _start(run: Run, brief: bool = False) -> None:
@@ -66,8 +69,10 @@ def _start(run: Run, brief: bool = False) -> None:
 
 
 def _is_progress(entry: logging.LogRecord) -> bool:
-    """Warnings, and the losses at every hundredth step."""
-    return entry.levelno >= logging.WARNING or bool(re.search(r"iter: \d*99 ", entry.getMessage()))
+    """Warnings, the cache's size, and the losses at every hundredth step."""
+    return entry.levelno >= logging.WARNING or bool(
+        re.search(r"iter: \d*99 |^Pooling", entry.getMessage())
+    )
 
 
 def _is_unexplained(entry: logging.LogRecord) -> bool:

@@ -1,6 +1,7 @@
 """The one place where a run's config is checked and completed. It is frozen from then on."""
 
 import logging
+import math
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ from detectron2.utils import comm
 from ..common.devices import available_device
 from ..common.errors import InputError
 from ..config import override
+from ..data.datasets import Dataset
 from ..data.preparation import Preparation
+from ..data.sampling import images_per_epoch
 from ..kernels.precision import resolve_precision
 from ..modeling import family_of
 from ..weights import Weights
@@ -28,7 +31,12 @@ _CHOICES = {
 
 
 def resolve_config(
-    cfg: CfgNode, num_classes: int, weights: Weights | None, resumed: bool, output: Path
+    cfg: CfgNode,
+    training: Dataset | None,
+    num_classes: int,
+    weights: Weights | None,
+    resumed: bool,
+    output: Path,
 ) -> CfgNode:
     """A frozen copy, with all that follows from the data, the weights and the backbone."""
     cfg = cfg.clone()
@@ -42,6 +50,8 @@ def resolve_config(
     if cfg.SEED < 0:
         saved = weights.training_state if weights and resumed else None
         cfg.SEED = saved["identity"]["SEED"] if saved else int(comm.shared_random_seed())
+    if cfg.SOLVER.EPOCHS and training is not None:
+        _count_steps(cfg, training)
     _check(cfg)
     _fit_schedule(cfg.SOLVER)
     cfg.freeze()
@@ -70,8 +80,21 @@ def _check(cfg: CfgNode) -> None:
     for key in ("WARMUP_FRACTION", "NCC.DROPPED_SHARE"):
         if not 0 <= attrgetter(key)(cfg.MODEL.VC) < 1:
             raise InputError(f"MODEL.VC.{key} must be at least 0 and below 1.")
+    if cfg.INPUT.VIEWS < 1 or not 0 <= cfg.INPUT.BOX_JITTER < 0.5:
+        raise InputError(
+            "INPUT.VIEWS must be at least 1, and INPUT.BOX_JITTER from 0 to below 0.5."
+        )
     training_precision(cfg)  # These two check their own keys.
     Preparation.from_config(cfg)
+
+
+def _count_steps(cfg: CfgNode, training: Dataset) -> None:
+    solver = cfg.SOLVER
+    solver.MAX_ITER = math.ceil(
+        solver.EPOCHS * images_per_epoch(training, cfg) / solver.IMS_PER_BATCH
+    )
+    logger.info(f"{solver.EPOCHS} epochs are {solver.MAX_ITER} steps.")
+    solver.EPOCHS = 0  # So that the saved config has one length.
 
 
 def _fit_schedule(solver: CfgNode) -> None:

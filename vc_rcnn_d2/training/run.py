@@ -14,7 +14,14 @@ from ..data.datasets import Dataset
 from ..dictionary import Dictionary
 from ..modeling import family_of
 from ..weights import Weights, load_into, read_weights
-from ..weights.parts import BACKBONE, BOX_HEAD, CONTEXT_PREDICTOR, EVERYTHING, SELF_PREDICTOR
+from ..weights.parts import (
+    BACKBONE,
+    BOX_HEAD,
+    CONTEXT_PREDICTOR,
+    EVERYTHING,
+    REBUILDING,
+    SELF_PREDICTOR,
+)
 from .checkpoints import RESULTS, evaluation_folder, last_checkpoint
 from .resolving import resolve_config
 
@@ -58,11 +65,20 @@ class Run:
         return int(vc.WARMUP_FRACTION * self.cfg.SOLVER.MAX_ITER)
 
     def _parts_to_load(self, weights: Weights) -> Sequence[str]:
-        if self.resumed or self.training is None:
+        if self.training is None:
+            return BACKBONE, BOX_HEAD, SELF_PREDICTOR, CONTEXT_PREDICTOR
+        if self.resumed:
             return EVERYTHING
-        trunk = family_of(self.cfg).trunk
+        family = family_of(self.cfg)
+        trunk = family.trunk
         parts = [trunk if all(key.startswith(trunk) for key in weights.state) else BACKBONE]
+        if family.weights_key and not any(key.startswith(trunk) for key in weights.state):
+            parts = (
+                [] if weights.description else parts
+            )  # Its trunk was frozen, and may be tuned now.
         parts += [BOX_HEAD] * any(key.startswith(BOX_HEAD) for key in weights.state)
+        if self.cfg.MODEL.VC.REBUILDING_WEIGHT:
+            parts += [REBUILDING] * any(key.startswith(REBUILDING) for key in weights.state)
         described = weights.description
         if described is not None and described.class_names == self.class_names:
             parts.append(SELF_PREDICTOR)
@@ -102,7 +118,7 @@ def plan_run(
     # Only a run's last checkpoint may give it its results, and only if it has none.
     if training is None and last and (not resumed or (output / RESULTS).exists()):
         output = evaluation_folder(output, source, [dataset.fingerprint() for dataset in aligned])
-    cfg = resolve_config(cfg, len(class_names), weights, resumed, output)
+    cfg = resolve_config(cfg, training, len(class_names), weights, resumed, output)
 
     dictionary, vc = None, cfg.MODEL.VC
     if vc.DICTIONARY:

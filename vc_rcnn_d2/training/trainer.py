@@ -15,11 +15,12 @@ from torch.nn.parallel import DistributedDataParallel
 from ..common.distributed import on_termination, sum_over_processes
 from ..common.errors import MISSHAPEN, InputError, listing, reading
 from ..confounders.colliders import pair_mask
-from ..data.loading import ModelInput, training_loader
+from ..data.loading import ModelInput
 from ..kernels.precision import DTYPES, computing_in
 from ..modeling.objectives import DroppedPairs
 from ..weights import Description, save_checkpoint
 from .checkpoints import FINAL, keep_checkpoint
+from .feeds import feed_for
 from .hooks import Checkpoints, SamplePredictions, Warmup
 from .optimizer import build_optimizer, load_moments, moments_by_name
 from .resolving import training_precision
@@ -50,7 +51,10 @@ class VCTrainer(DefaultTrainer):
         self.description = self._describe()
         self.warmup_steps = saved.get("warmup_steps", run.warmup_steps())
         self.dropped_pairs: DroppedPairs = saved.get("dropped_pairs", {})
-        model = self.network
+        self.network.roi_heads.prior_correction.set_counts(self.description.class_counts)
+        self.feed = feed_for(self.network, cfg)
+        self.feed.prepare(self.dataset, run.validation)
+        model = self.feed.model
         if comm.get_world_size() > 1:
             model = DistributedDataParallel(model, broadcast_buffers=False)
         optimizer = self.build_optimizer(cfg, model=self.network)
@@ -58,14 +62,14 @@ class VCTrainer(DefaultTrainer):
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         if saved:
             self._restore_optimizer(saved["optimizer"])
-        self._batches = iter(training_loader(self.dataset, cfg, self.start_iter))
+        self._batches = self.feed.training_batches(self.dataset, self.start_iter)
         self.register_hooks(self.build_hooks())
 
     build_optimizer = staticmethod(build_optimizer)
 
     def build_hooks(self) -> list[HookBase | None]:
         main = comm.is_main_process()
-        score = partial(validate, self.run, self.network, self.description.class_counts)
+        score = partial(validate, self.run, self.feed, self.description.class_counts)
         return [
             Warmup(),
             hooks.IterationTimer(),

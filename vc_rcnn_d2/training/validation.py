@@ -7,23 +7,23 @@ from typing import Any
 import torch
 from detectron2.evaluation import print_csv_format
 from detectron2.utils import comm
-from torch import nn
 
 from ..common.files import write_json
 from ..kernels.precision import DTYPES, computing_in
 from .checkpoints import RESULTS
 from .evaluator import evaluate
+from .feeds import Feed
 from .resolving import training_precision
 from .run import Run
 
 logger = logging.getLogger(__name__)
 
 
-def validate(run: Run, model: nn.Module, class_counts: list[int]) -> dict[str, Any]:
+def validate(run: Run, feed: Feed, class_counts: list[int]) -> dict[str, Any]:
     results: dict[str, Any] = {}
     for dataset in run.validation:
         with computing_in(DTYPES[training_precision(run.cfg)], torch.device(run.cfg.MODEL.DEVICE)):
-            results[dataset.name] = scores = evaluate(model, dataset, run.cfg, class_counts)
+            results[dataset.name] = scores = evaluate(feed, dataset, class_counts)
         if comm.is_main_process():
             logger.info(f"Results on {dataset.name}:")
             print_csv_format({task: one for task, one in scores.items() if task != "classes"})

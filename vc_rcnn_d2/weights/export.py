@@ -10,10 +10,11 @@ import safetensors.torch
 
 from ..common.errors import InputError
 from ..common.files import UNFINISHED, write_json
+from ..common.hub import HUB_CONFIG, HUB_WEIGHTS
 from ..modeling import family_of
 from .checkpoint import DESCRIPTION_KEY, portable_state
 from .fitting import TrainedModel
-from .reading import HUB_CONFIG, HUB_WEIGHTS
+from .parts import REBUILDING
 
 _CARD = """\
 ---
@@ -38,7 +39,7 @@ features = extractor("photo.jpg", [[10, 20, 200, 180]])  # x1, y1, x2, y2 in pix
 | | |
 |---|---|
 | Context objective | {context} |
-| Short side at extraction | {short_side} |
+| Size at extraction | Short side {short_side}, long side at most {long_side} |
 | Training images | {images} |
 | Classes | {classes} |
 
@@ -58,13 +59,17 @@ def export(trained: TrainedModel, folder: Path) -> None:
         width=trained.model.roi_heads.feature_dim,
         context=cfg.MODEL.VC.CONTEXT,
         short_side=cfg.INPUT.MIN_SIZE_TEST,
+        long_side=cfg.INPUT.MAX_SIZE_TEST,
         images=len(description.trained_on) or "not recorded",
         classes=re.sub(r"([\\`*_\[\]|])", r"\\\1", html.escape(names, quote=False)),
     )
+    state = {k: v for k, v in portable_state(trained.model).items() if not k.startswith(REBUILDING)}
+    plain = description.to_plain()
+    plain["config"]["MODEL"].get("VC", {}).pop("REBUILDING_WEIGHT", None)
     scratch = folder.absolute().with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
     try:
-        write_json(scratch / HUB_CONFIG, {DESCRIPTION_KEY: description.to_plain()})
-        (scratch / HUB_WEIGHTS).write_bytes(safetensors.torch.save(portable_state(trained.model)))
+        write_json(scratch / HUB_CONFIG, {DESCRIPTION_KEY: plain})
+        (scratch / HUB_WEIGHTS).write_bytes(safetensors.torch.save(state))
         (scratch / "README.md").write_text(card, encoding="utf-8")
         scratch.replace(folder)
     finally:

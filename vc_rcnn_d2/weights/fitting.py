@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
@@ -79,10 +80,19 @@ class TrainedModel:
         return version_1_fingerprint(self.cfg, _within(self.model.state_dict(), FEATURE_PARTS))
 
 
+def _is_bare_trunk(name: StrPath) -> bool:
+    """A hub name or a folder, as against a checkpoint of the stock trainer."""
+    return not Path(name).expanduser().is_file()
+
+
 @torch.inference_mode(False)
 def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedModel:
     """A VC R-CNN from its checkpoint alone, or a Faster R-CNN's box features with its config."""
-    weights = read_weights(name)
+    given = None if config_file is None else load_config(config_file)
+    if given is not None and (key := family_of(given).weights_key) and _is_bare_trunk(name):
+        weights = Weights(str(name), {}, {key: str(name)})
+    else:
+        weights = read_weights(name)
     parts: Sequence[str] = EVERYTHING
     if weights.description is not None:
         if config_file is not None:
@@ -90,19 +100,20 @@ def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedMo
                 f"{name} describes itself, so {config_file} would be ignored. Leave it out."
             )
         cfg = weights.description.to_config()
-    elif config_file is not None:
-        cfg, parts = load_config(config_file), FEATURE_PARTS
+    elif given is not None:
+        cfg, parts = given, FEATURE_PARTS
         if not cfg.MODEL.ROI_BOX_HEAD.NAME:
             raise InputError(
                 f"{config_file} has no MODEL.ROI_BOX_HEAD, whose output the features would be. "
                 "Give an FPN or DC5 Faster R-CNN, not a C4 model or a one-stage detector."
             )
         override(cfg, {"MODEL.ROI_HEADS.NAME": "VCROIHeads", "MODEL.VC.CONTEXT": "none"})
-        override(cfg, weights.settings | family_of(cfg).settings(cfg))
+        override(cfg, weights.settings)
+        override(cfg, family_of(cfg).settings(cfg))
     else:
         raise InputError(
             f"{name} does not describe a VC R-CNN. Give a model_final.pth from training, or add "
-            "--config-file for the box features of a Detectron2 detector or an ImageNet ResNet."
+            "--config-file for the box features of a Detectron2 detector or a bare trunk."
         )
     cfg.MODEL.DEVICE = "cpu"
     cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"

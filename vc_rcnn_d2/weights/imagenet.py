@@ -38,7 +38,8 @@ def convert(source: str, state: dict[str, Tensor], content: dict[str, Any]) -> W
     if "conv1.weight" not in state and "stem.conv1.weight" not in state:
         raise InputError(
             f"{source} is not a model that can be used here. Give a VC R-CNN, a Detectron2 "
-            "ResNet-FPN, or a plain ResNet from timm, torchvision or Detectron2."
+            "ResNet-FPN, or a plain ResNet from timm, torchvision or Detectron2. Other timm models "
+            "go in MODEL.TIMM.NAME, or beside --config-file timm_base_features.yaml."
         )
     _require_plain(source, content)
     trunk = {

@@ -14,6 +14,7 @@ from detectron2.utils.file_io import PathManager
 
 from ..common.errors import MISSHAPEN, InputError, reading
 from ..common.files import StrPath, read_json
+from ..common.hub import HUB_CONFIG, HUB_WEIGHTS, is_hub_name
 from ..common.pickles import unpickle
 from ..config.recipes import silence_iopath
 from ..modeling import family_of
@@ -21,7 +22,6 @@ from . import authors, imagenet
 from .checkpoint import DESCRIPTION_KEY, Description
 from .weights import Weights
 
-HUB_WEIGHTS, HUB_CONFIG = "model.safetensors", "config.json"
 _SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors", ".ckpt")
 # What a model fine-tuned from ours must share with it.
 _INHERITED = (
@@ -56,7 +56,7 @@ def read_weights(name: StrPath) -> Weights:
         return Weights(source, state, settings, description, content.get("training"))
     if authors.recognises(state):
         return authors.convert(source, state)
-    if any(key.startswith("backbone.") for key in state):
+    if any(key.startswith(("backbone.", "roi_heads.")) for key in state):
         return Weights(source, state)
     return imagenet.convert(source, state, content)
 
@@ -72,7 +72,7 @@ def locate(name: str) -> Path:
         ):
             return Path(PathManager.get_local_path(name))
     hub_name = name.removeprefix("hf:")
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", hub_name) or name.lower().endswith(_SUFFIXES):
+    if not is_hub_name(hub_name) or name.lower().endswith(_SUFFIXES):
         raise InputError(f"The weights {name!r} do not exist. Give a file or a Hugging Face name.")
 
     from huggingface_hub import hf_hub_download  # Slow to import, and seldom needed.

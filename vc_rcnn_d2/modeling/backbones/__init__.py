@@ -2,5 +2,6 @@
 
 from .family import Family, family_of, register_backbone
 from .resnet import FusedFPN, FusedTrunk
+from .timm_trunk import TimmTrunk
 
-__all__ = ["Family", "FusedFPN", "FusedTrunk", "family_of", "register_backbone"]
+__all__ = ["Family", "FusedFPN", "FusedTrunk", "TimmTrunk", "family_of", "register_backbone"]

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY
+from detectron2.layers import FrozenBatchNorm2d
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -15,6 +16,7 @@ class Family:
     trunk = "backbone.bottom_up."  # How the state-dict keys of the pretrained part start
     inherited: tuple[str, ...] = ()  # Keys that its weights load cleanly but wrongly without
     fast_builder: str | None = None  # Another builder's name, for the same weights and features
+    weights_key: str | None = None  # The key that names its weights, if it fetches them itself
 
     def title(self, cfg: CfgNode) -> str:
         """For reports and model cards."""
@@ -24,9 +26,18 @@ class Family:
         """Config values that follow from the backbone, by their dotted names.
 
         Its normalisation is INPUT.FORMAT with MODEL.PIXEL_MEAN and PIXEL_STD, out of 255. Its size
-        rule is INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST, and then padding to its `size_divisibility`.
+        rule is INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST, and then padding to its `size_divisibility`
+        or resizing to INPUT.SIZE_MULTIPLE.
         """
         return {}
+
+    def is_frozen(self, cfg: CfgNode) -> bool:
+        """Whether none of it learns and `cfg` identifies its weights: it then pools just once."""
+        return False
+
+    def for_extraction(self, backbone: Backbone) -> None:
+        """Make it ready for inference on batches whose images are of one padded size."""
+        FrozenBatchNorm2d.convert_frozen_batchnorm(backbone)
 
 
 FAMILIES: dict[str, Family] = {}

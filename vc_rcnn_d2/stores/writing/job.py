@@ -113,6 +113,8 @@ class Job:
         return Outcome(len(done), remaining, self._failures if remaining else failed)
 
     def _joined(self, record: Record, features: np.ndarray | None) -> Record:
+        if features is not None and record.boxes is not None and len(features) != len(record.boxes):
+            raise InputError(f"It has {len(record.boxes)} boxes, and {len(features)} were usable.")
         base, size = record.features, record.provenance.frame
         if base is None:
             return replace(record, features=features, size=size)

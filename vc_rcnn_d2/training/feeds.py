@@ -1,0 +1,119 @@
+"""Where the heads' regions come from: the pixels at every step, or a cache that was pooled once."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import GeneralizedRCNN
+from detectron2.structures import Instances
+from torch import Tensor, nn
+
+from ..common.sequences import batched
+from ..data.datasets import Dataset, LabelledImage
+from ..data.loading import ModelInput, evaluation_loader, labelled_input, training_loader
+from ..data.sampling import own_share, steps
+from ..extraction import FeatureExtractor
+from ..modeling import Labels, family_of
+from ..modeling.regions import predicted_instances
+from .passes import dataset_features
+from .pooled import PooledRegions
+from .resolving import training_precision
+
+_IMAGES_AT_ONCE = 64
+
+
+class Feed:
+    """From pixels. `model` takes the batches, as `GeneralizedRCNN` does."""
+
+    def __init__(self, network: GeneralizedRCNN, cfg: CfgNode) -> None:
+        self.network, self.cfg = network, cfg
+        self.model: nn.Module = network
+
+    def prepare(self, training: Dataset | None, validation: Sequence[Dataset]) -> None:
+        """Every process must call this before the rest."""
+
+    def training_batches(self, dataset: Dataset, first_step: int) -> Iterator[list[ModelInput]]:
+        return iter(training_loader(dataset, self.cfg, first_step))
+
+    def evaluation_batches(self, dataset: Dataset) -> Any:
+        """Iterable, with a length."""
+        return evaluation_loader(dataset, self.cfg)
+
+    def features(self, dataset: Dataset) -> Iterator[tuple[int, np.ndarray]]:
+        """This process's share of the images with boxes: their positions and features (n, d)."""
+        extractor = FeatureExtractor.of_copy(self.network, self.cfg, training_precision(self.cfg))
+        return dataset_features(extractor, dataset)
+
+
+class CachedFeed(Feed):
+    def __init__(self, network: GeneralizedRCNN, cfg: CfgNode) -> None:
+        super().__init__(network, cfg)
+        self.regions = PooledRegions(network, cfg)
+        self.model = _HeadsAlone(network, self.regions)
+
+    def prepare(self, training: Dataset | None, validation: Sequence[Dataset]) -> None:
+        self.regions.fill(training, validation)
+
+    def training_batches(self, dataset: Dataset, first_step: int) -> Iterator[list[ModelInput]]:
+        for random, places in steps(dataset, self.cfg, first_step):
+            views = random.integers(self.cfg.INPUT.VIEWS, size=len(places)).tolist()
+            drawn = list(zip(places, views, strict=True))[own_share()]
+            yield [_training_input(dataset.images[place], place, view) for place, view in drawn]
+
+    def evaluation_batches(self, dataset: Dataset) -> Any:
+        inputs = [
+            labelled_input(image, place, image.boxes, image.frame[::-1]) | {"pooled": (image, 0)}
+            for place, image in list(enumerate(dataset.images))[own_share()]
+        ]
+        return list(batched(inputs, _IMAGES_AT_ONCE))
+
+    def features(self, dataset: Dataset) -> Iterator[tuple[int, np.ndarray]]:
+        places = [place for place, image in enumerate(dataset.images) if len(image.boxes)]
+        for own in batched(places[own_share()], _IMAGES_AT_ONCE):
+            images = [dataset.images[place] for place in own]
+            ends = np.cumsum([len(image.boxes) for image in images])
+            yield from zip(own, np.split(self.features_of(images), ends[:-1]), strict=True)
+
+    @torch.no_grad()
+    def features_of(self, images: Sequence[LabelledImage], with_crowds: bool = False) -> np.ndarray:
+        """float32 (R, d), as at test time."""
+        heads, was_training = self.network.roi_heads, self.network.roi_heads.training
+        pooled = self.regions.read([(image, 0) for image in images], with_crowds)
+        features = heads.eval().region_features(pooled)
+        heads.train(was_training)
+        return features.cpu().numpy()
+
+
+def feed_for(network: GeneralizedRCNN, cfg: CfgNode) -> Feed:
+    return (CachedFeed if family_of(cfg).is_frozen(cfg) else Feed)(network, cfg)
+
+
+def _training_input(image: LabelledImage, place: int, view: int) -> ModelInput:
+    labels = Instances((0, 0), gt_classes=torch.from_numpy(image.classes))
+    return {
+        "pooled": (image, view),
+        "instances": labels,
+        "image_id": place,
+        "file_name": image.path,
+    }
+
+
+class _HeadsAlone(nn.Module):
+    """`GeneralizedRCNN` for inputs that name their `pooled` regions in place of an `image`."""
+
+    def __init__(self, network: GeneralizedRCNN, regions: PooledRegions) -> None:
+        super().__init__()
+        self.roi_heads, self._regions = network.roi_heads, regions
+
+    def forward(self, inputs: list[ModelInput]) -> dict[str, Tensor] | list[dict[str, Instances]]:
+        pooled = self._regions.read([one["pooled"] for one in inputs])
+        if self.training:
+            return self.roi_heads.losses(
+                pooled, Labels.of([one["instances"] for one in inputs]).to(pooled.device)
+            )
+        predicted = predicted_instances(
+            self.roi_heads.predict(pooled), [one["proposals"] for one in inputs]
+        )
+        return [{"instances": instances} for instances in predicted]
