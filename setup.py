@@ -7,7 +7,7 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["vc_rcnn_d2*"]),
-    package_data={"vc_rcnn_d2": ["py.typed", "configs/*", "analysis/*.jinja"]},
+    package_data={"vc_rcnn_d2": ["py.typed", "configs/*", "analysis/*.jinja", "downstream/*.txt"]},
     # These are enough to read, verify and convert stores. Detectron2 has no official pip package,
     # so it and torch come from the user's environment.
     install_requires=[

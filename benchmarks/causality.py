@@ -1,36 +1,38 @@
-"""The figures of docs/results.md on counting, on NCC and on the generated scenes.
+"""The figures of docs/results.md on effects from labels, on NCC and on generated scenes.
 
-python -m benchmarks.causality counting|ncc|scenes|crowded [--data DIR]
+python -m benchmarks.causality labels|graphs|scenes|shift|ncc|crowded [--data DIR]
 """
 
 import argparse
-import gzip
-import json
 import resource
 import tempfile
 import time
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
-from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 from PIL import Image
 
-from vc_rcnn_d2 import FeatureExtractor
-from vc_rcnn_d2.analysis.demo import generate, train_on_scenes
-from vc_rcnn_d2.analysis.figures import pair_figures
-from vc_rcnn_d2.analysis.inspection import Inspection, inspect
-from vc_rcnn_d2.common.figures import png
-from vc_rcnn_d2.common.files import read_json
-from vc_rcnn_d2.common.intervals import seed_interval
+from vc_rcnn_d2 import open_store
+from vc_rcnn_d2.analysis.demo import generate, predicted_effects, scene_tables, train_on_scenes
+from vc_rcnn_d2.analysis.probes import Labels, compare
+from vc_rcnn_d2.common.intervals import seed_table, table
 from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.confounders.counting import intervene
+from vc_rcnn_d2.confounders.graphs import Graph, random_graph
 from vc_rcnn_d2.confounders.ncc import train_ncc
-from vc_rcnn_d2.data.datasets import Dataset, LabelledImage
-from vc_rcnn_d2.data.scenes import CLASSES
+from vc_rcnn_d2.confounders.tables import Tables
+from vc_rcnn_d2.data.datasets import Dataset, LabelledImage, concatenate, load_dataset
+from vc_rcnn_d2.data.scenes import CLASSES, GRAPH, REVERSED, write_scenes
+from vc_rcnn_d2.modeling import register_objective
+from vc_rcnn_d2.modeling.objectives.backdoor import Backdoor
 from vc_rcnn_d2.training import plan_run, train
 
+from .cached import cached_store
 from .data import add_argument, located
+from .published_ncc import GENERATORS, direction_accuracy, train_published
 
 SEEDS = range(3)
 
@@ -39,24 +41,122 @@ def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def counting(data: Path, folder: Path) -> None:
-    things = [category for category in COCO_CATEGORIES if category["isthing"]]
-    numbers = {category["id"]: place for place, category in enumerate(things)}
-    with gzip.open(located(data, "coco-train2017-labels.jsonl.gz")) as lines:
-        labels = [[numbers[one] for one in json.loads(line)["category_ids"]] for line in lines]
+def labels(data: Path, folder: Path) -> None:
+    store = open_store(located(data, "coco-train2017-labels.jsonl.gz"))
+    sets = [classes.tolist() for classes in store.classes(store.class_names).values()]
     started = time.perf_counter()
-    effects = intervene(labels, [category["name"] for category in things])
-    print(f"{len(labels)} COCO images: {time.perf_counter() - started:.2f} s")
-    print(effects.pair("toilet", "person"))
-    Path("output").mkdir(exist_ok=True)
-    for kind, figure in pair_figures(effects, "toilet", "person").items():
-        Path(f"output/toilet-person-{kind}.png").write_bytes(png(figure))
+    effects = intervene(sets, store.class_names)
+    print(f"{len(sets)} COCO images: {time.perf_counter() - started:.1f} s")
+    heuristic, rates = (
+        intervene(sets, store.class_names, heuristic=True),
+        effects.together.diagonal() / len(sets),
+    )
+    for x, y in [
+        ("keyboard", "chair"),
+        ("keyboard", "mouse"),
+        ("skis", "person"),
+        ("toilet", "person"),
+    ]:
+        pair, (low, high) = effects.pair(x, y), effects.interval(x, y)
+        print(
+            f"{x}, {y}: usually {rates[store.class_names.index(y)]:.2f}, "
+            f"observed {pair.p_observed:.2f}, "
+            f"adjusted {pair.p_intervened:.2f} [{low:.2f}, {high:.2f}], "
+            f"heuristic {heuristic.pair(x, y).p_intervened:.2f}"
+        )
 
     zipf = 1 / np.arange(1, 1204)
-    labels = np.random.default_rng(0).choice(1203, (100_000, 12), p=zipf / zipf.sum()).tolist()
+    sets = np.random.default_rng(0).choice(1203, (100_000, 12), p=zipf / zipf.sum()).tolist()
     started = time.perf_counter()
-    intervene(labels, [str(number) for number in range(1203)]).write_csv(folder / "effects.csv")
-    print(f"1,203 classes, to CSV: {time.perf_counter() - started:.1f} s, {peak_gb():.1f} GB")
+    intervene(sets, [str(number) for number in range(1203)]).write_csv(folder / "effects.csv")
+    print(f"1,203 classes, to CSV: {time.perf_counter() - started:.0f} s, {peak_gb():.1f} GB")
+
+
+def worst_error(graph: Graph, estimates: np.ndarray) -> str:
+    pairs = np.array([[graph.can_be_adjusted(x, y) for y in graph.names] for x in graph.names])
+    return f"{np.abs(estimates - graph.true_effects())[pairs].max():.3f} on {pairs.sum()} pairs"
+
+
+def print_pairs(estimates: np.ndarray) -> None:
+    truth, rows = GRAPH.true_effects(), []
+    for x, name in enumerate(CLASSES):
+        cells = {
+            other: f"{estimates[x, y]:.2f} / {truth[x, y]:.2f}" for y, other in enumerate(CLASSES)
+        }
+        cells |= {y: f"{cells[y]} †" for y in CLASSES if not GRAPH.can_be_adjusted(name, y)}
+        cells[name] = ""
+        rows.append({"X": name} | cells)
+    print(table(rows))
+
+
+def graphs(data: Path, folder: Path) -> None:
+    """The largest error from 20,000 label sets, on the scenes and on fresh random graphs."""
+    print_pairs(scene_tables().intervened)
+    print(f"The scenes: {worst_error(GRAPH, scene_tables().intervened)}")
+    for seed, confounders in enumerate((1, 2, 2, 3, 3), 100):
+        graph = random_graph(random := np.random.default_rng(seed), confounders)
+        sets = [[*map(graph.names.index, graph.sample(random))] for _ in range(20_000)]
+        effects = intervene(sets, graph.names)
+        errors = (worst_error(graph, one) for one in (effects.p_intervened, effects.p_observed))
+        print("{} confounder(s): adjusted {}; observed {}".format(confounders, *errors))
+
+
+def scenes(data: Path, folder: Path) -> None:
+    """`predict` from pixels, with the demo's recipe."""
+    datasets = generate(folder)
+    train_on_scenes(datasets, folder / "run")
+    _, intervened = predicted_effects(folder / "run/model_final.pth", datasets[1])
+    print(f"From pixels: {worst_error(GRAPH, intervened)}")
+
+
+@register_objective("observed")
+class Observed(Backdoor):
+    """The control for `backdoor`: class-level targets, with no adjustment."""
+
+    def table(self, tables: Tables) -> np.ndarray:
+        return tables.observed
+
+
+def shift(data: Path, folder: Path) -> None:
+    """Heads and probes learn on hard confounded scenes, and are scored on reversed ones."""
+    splits = {"train": (1500, GRAPH), "same": (700, GRAPH), "reversed": (700, REVERSED)}
+    files = [
+        write_scenes(folder / name, count, seed, graph, hard=True)
+        for seed, (name, (count, graph)) in enumerate(splits.items())
+    ]
+    datasets, runs = [load_dataset(file, [file.parent]) for file in files], defaultdict(list)
+    sizes = [f"INPUT.{end}_SIZE_TEST" for end in ("MIN", "MAX")]
+    options = [
+        *(word for key in sizes for word in (key, 126)),
+        "INPUT.VIEWS",
+        1,
+        "TEST.SAMPLE_PERIOD",
+        0,
+    ]
+    training, *tests = (Labels.of(open_store(file), CLASSES) for file in files)
+    for seed, objective in product(
+        SEEDS, ["none", "correlation", "intervention", "presence", "observed", "backdoor"]
+    ):
+        own = [
+            "MODEL.VC.CONTEXT",
+            objective,
+            "SEED",
+            seed,
+            "OUTPUT_DIR",
+            f"{folder}/{objective}{seed}",
+        ]
+        run = plan_run(
+            load_config("vc_dinov2_S.yaml", options + own), datasets[0], tables=scene_tables()
+        )
+        train(run, brief=True)
+        stores = {objective: cached_store(run.cfg, concatenate(datasets))}
+        if objective == "none":
+            stores["bare trunk"] = cached_store(run.cfg, concatenate(datasets), "trunk")
+        same, turned = (compare(stores, training, test, resamples=0) for test in tests)
+        for name in stores:
+            scores = {"same links": same[name].own_class[0], "reversed": turned[name].own_class[0]}
+            runs[name].append(scores | {"drop": scores["same links"] - scores["reversed"]})
+    print(seed_table(runs, ["same links", "reversed", "drop"], "reversed", "none"))
 
 
 def ncc(data: Path, folder: Path) -> None:
@@ -67,47 +167,15 @@ def ncc(data: Path, folder: Path) -> None:
             columns = int(ends[0]) - 1, int(ends[2]) - 1
             values = np.loadtxt(data / f"tuebingen/pair{name}.txt", usecols=columns)
             pairs.append((torch.tensor(values.T[:, None]), float(weight)))
-    scores = []
-    for seed in SEEDS:
-        started = time.perf_counter()
-        network, synthetic = train_ncc(seed)
+    networks = {"ours": train_ncc(0)[0], "published": train_published(0)}
+    for name, network in networks.items():
         right = [bool(network.causation(x, y) > network.causation(y, x)) for (x, y), _ in pairs]
-        scores.append(100 * np.average(right, weights=[weight for _, weight in pairs]))
-        seconds = time.perf_counter() - started
-        print(
-            f"seed {seed}: {seconds:.0f} s, synthetic {synthetic:.1%}, Tübingen {scores[-1]:.1f}%"
+        real = np.average(right, weights=[weight for _, weight in pairs])
+        synthetic = ", ".join(
+            f"{direction_accuracy(network, one):.1%} on {whose}"
+            for whose, one in GENERATORS.items()
         )
-    print(f"Weighted accuracy on {len(pairs)} pairs: {seed_interval(scores)}")
-
-
-def context_by_class(inspections: list[Inspection]) -> np.ndarray:
-    """(N, N): the mean prediction of a neighbour's class, by the true class of x."""
-    context = np.concatenate([one.context["Predicts"] for one in inspections])
-    classes = np.concatenate([one.image.classes for one in inspections])
-    return np.stack([context[classes == number].mean(0) for number in range(context.shape[1])])
-
-
-def scenes(data: Path, folder: Path) -> None:
-    """How much more a boat predicts a neighbour than a tree does, which tells nothing."""
-    datasets, lines = generate(folder), []
-    images = [image for image in datasets[1].images if len(image.boxes)]
-    boat, tree = CLASSES.index("boat"), CLASSES.index("tree")
-    for context in ("correlation", "intervention"):
-        tables, losses = [], []
-        for seed in SEEDS:
-            run = folder / f"{context}{seed}"
-            train_on_scenes(datasets, run, ["MODEL.VC.CONTEXT", context, "SEED", str(seed)])
-            extractor = FeatureExtractor.from_checkpoint(run / "model_final.pth")
-            tables.append(context_by_class(inspect(extractor, images)))
-            losses.append(read_json(run / "results.json")["context"]["log_loss"])
-        lines.append(f"{context}: log-loss {seed_interval(losses, digits=2)}")
-        for name in ("gull", "anchor"):
-            given_boat, given_tree = np.array(tables)[:, [boat, tree], CLASSES.index(name)].T
-            lines.append(
-                f"  {name}: from a boat {seed_interval(given_boat, digits=3)}, "
-                f"from a tree {seed_interval(given_tree, digits=3)}"
-            )
-    print(*lines, sep="\n")
+        print(f"{name}: {synthetic}, {real:.1%} on {len(pairs)} Tübingen pairs")
 
 
 def crowded(data: Path, folder: Path) -> None:
@@ -127,7 +195,7 @@ def crowded(data: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (counting, ncc, scenes, crowded)}
+    cases = {case.__name__: case for case in (labels, graphs, scenes, shift, ncc, crowded)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     add_argument(parser)

@@ -20,6 +20,8 @@ from pathlib import Path
 
 import torch
 
+from vc_rcnn_d2.common.intervals import table
+
 Round = Callable[[int], int]  # Does the numbered round, and returns how many items that was.
 
 
@@ -77,8 +79,11 @@ def _serve(build: Callable[[], Round], pipe: Connection) -> None:
         if on_gpu:
             torch.cuda.synchronize()
         seconds = (time.perf_counter() - started) / count
-        peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-        pipe.send((seconds, peak, torch.cuda.max_memory_allocated() / 2**20 if on_gpu else 0))
+        pipe.send((seconds, peak_mb(), torch.cuda.max_memory_allocated() / 2**20 if on_gpu else 0))
+
+
+def peak_mb() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def hardware() -> str:
@@ -90,7 +95,4 @@ def hardware() -> str:
 
 
 def print_table(title: str, rows: list[dict[str, str]]) -> None:
-    # Not at the top: every contender imports this module, and SciPy would count as its memory.
-    from vc_rcnn_d2.common.intervals import table
-
     print(f"\n{title}\n\n{table(rows)}", flush=True)

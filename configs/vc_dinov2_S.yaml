@@ -15,7 +15,7 @@ MODEL:
     POOLER_RESOLUTION: 3
     FC_DIM: 1024
   VC:
-    CONTEXT: correlation
+    CONTEXT: presence
     CONTEXT_WEIGHT: 0.2
     ATTENTION_DIM: 128
     PRIOR_CORRECTION: 0.3

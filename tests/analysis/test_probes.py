@@ -9,6 +9,7 @@ from conftest import command
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vc_rcnn_d2.analysis import shift
 from vc_rcnn_d2.analysis.probes import BASELINE, Labels, _Moments, average_precision, compare
 from vc_rcnn_d2.common.intervals import seed_interval
 from vc_rcnn_d2.data.scenes import CLASSES, write_scenes
@@ -58,8 +59,36 @@ def test_compare_tells_context_from_class_and_from_noise(tmp_path, capsys):
     assert scores["class"].context[0] == pytest.approx(scores[BASELINE].context[0], abs=6)
 
     command("compare", f"a={tmp_path}/class", f"b={tmp_path}/class", train_json=annotations)
-    assert capsys.readouterr().out.count("+0.0 [+0.0, +0.0]") == 2  # The resamples are paired.
+    assert capsys.readouterr().out.count("+0.0 [+0.0, +0.0]") >= 2  # The resamples are paired.
 
 
 def test_the_interval_over_seeds_is_students():
     assert seed_interval([1.0, 2.0, 3.0]) == f"2.0 ± {4.303 / math.sqrt(3):.1f}"
+
+
+def test_the_shift_probe_catches_features_that_lean_on_companions(tmp_path):
+    """One store names a boat only beside a lighthouse or a gull; the other is as often wrong."""
+    labels, random = (
+        Labels.of(open_store(write_scenes(tmp_path, 600, seed=0)), CLASSES),
+        np.random.default_rng(0),
+    )
+    for name in ("leaning", "even"):
+        (tmp_path / name).mkdir()
+        for key, classes in labels.by_image.items():
+            rows, is_coast = np.eye(6, 8)[classes], 0 in classes or 3 in classes
+            is_lost = not is_coast if name == "leaning" else random.random() < 0.1
+            rows[classes == 1] = np.eye(6, 8)[4 if is_lost else 1]
+            np.save(tmp_path / name / key, rows)
+    scores = compare(
+        {name: open_store(tmp_path / name) for name in ("leaning", "even")},
+        *labels.split(0.5, ""),
+        100,
+    )
+    leaning, even = (scores[name].accompanied - scores[name].alone for name in ("leaning", "even"))
+    assert np.percentile(leaning[1:], 2.5) > 3 > abs(even[0])
+
+
+def test_the_shift_gap_is_not_one_between_easy_and_hard_classes():
+    classes, accompanied = np.repeat([0, 1], 10), np.array([1] * 9 + [0] * 10 + [1], bool)
+    found = shift.accuracies(classes == 0, classes, accompanied, np.arange(20), np.ones((1, 20)))
+    assert np.ravel(found).tolist() == pytest.approx([50, 50])

@@ -4,8 +4,13 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 from conftest import QUICK, command, edited, refusal, words
+
+from vc_rcnn_d2.analysis.demo import predicted_effects
+from vc_rcnn_d2.data.datasets import load_dataset
+from vc_rcnn_d2.data.scenes import CLASSES, GRAPH
 
 
 @pytest.mark.slow
@@ -17,6 +22,18 @@ def test_the_demo_learns_and_can_be_run_again(tmp_path, capsys):
     assert results["context"]["log_loss"] < results["context"]["prior_log_loss"] - 0.1
     # An attention that has collapsed to one entry makes y's term a constant.
     assert results["context"]["y_shuffled"] > results["context"]["log_loss"] + 0.5
+    validation = load_dataset(tmp_path / "val/instances.json", [tmp_path / "val"])
+    errors = np.abs(
+        predicted_effects(tmp_path / "run/model_final.pth", validation)[1] - GRAPH.true_effects()
+    )
+    assert (
+        max(
+            errors[x, y]
+            for x, y in np.ndindex(6, 6)
+            if GRAPH.can_be_adjusted(CLASSES[x], CLASSES[y])
+        )
+        < 0.06
+    )
     assert len(list(tmp_path.glob("features/*.npy"))) == 60
     command(*demo)
     assert capsys.readouterr().out.count(f"{tmp_path}/report.html") == 2
@@ -51,7 +68,7 @@ def test_the_report_is_self_contained_and_names_stay_text(
     page = (tmp_path / "run/report.html").read_text()
     assert "<script" not in page and "boat&#34;&gt;&lt;script&gt;{{ 7 * 7 }}" in page
     addresses = re.findall(r'(?:src|href)="(.{11})', page)
-    assert len(addresses) == 10 and set(addresses) == {"data:image/"}
+    assert len(addresses) == 9 and set(addresses) == {"data:image/"}
 
 
 @pytest.mark.slow
@@ -67,7 +84,7 @@ def test_the_ablation_prints_its_table_and_resumes(scenes, held_out, tmp_path, c
     first = capsys.readouterr().out
     command(*arguments)
     again = capsys.readouterr().out
-    assert first.endswith(again) and re.search(r"\| VC +(\| [-+\d.]+ ± [\d.]+ +){5}\|", again)
+    assert first.endswith(again) and re.search(r"\| VC +(\| [-+\d.]+ ± [\d.]+ +){3}\|.*±", again)
     assert "other settings" in refusal(*arguments, "SOLVER.MAX_ITER", 8)
     assert "SEED would be ignored" in refusal(*arguments, "SEED", 8)
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vc_rcnn_d2.confounders.counting import intervene
-from vc_rcnn_d2.data.scenes import CLASSES, sample_objects
+from vc_rcnn_d2.data.scenes import CLASSES, GRAPH
 
 
 def share(images, wanted):
@@ -41,7 +42,7 @@ def by_strata(images, x, y, confounders):
 )
 def test_counts_equal_brute_force(images, confounders):
     names = list("abcde")
-    heuristic = intervene(images, names)
+    heuristic = intervene(images, names, heuristic=True)
     adjusted = intervene(images, names, [names[z] for z in confounders])
     for x, y in ((x, y) for x in range(5) for y in range(5) if x != y):
         with_x = [image for image in images if x in image]
@@ -62,7 +63,7 @@ def test_counts_equal_brute_force(images, confounders):
 
 def test_the_adjustment_recovers_the_true_effect_where_observation_does_not():
     random = np.random.default_rng(0)
-    labels = [map(CLASSES.index, sample_objects(random)) for _ in range(20_000)]
+    labels = [map(CLASSES.index, GRAPH.sample(random)) for _ in range(20_000)]
     effects = intervene(labels, CLASSES, ["lighthouse"])
     # With a boat forced into every scene, half of which have a lighthouse:
     truth = {"gull": (0.8 + 0.15) / 2, "tractor": (0.15 + 0.8) / 2, "anchor": 0.05 + 0.6 + 0.2 / 2}
@@ -76,7 +77,7 @@ def test_the_adjustment_recovers_the_true_effect_where_observation_does_not():
 def test_toilet_and_person_on_the_real_labels():
     with gzip.open(shared("data/coco-train2017-labels.jsonl.gz")) as lines:
         images = [set(json.loads(line)["category_ids"]) for line in lines]
-    pair = intervene(images, [str(number) for number in range(91)]).pair("70", "1")
+    pair = intervene(images, [str(number) for number in range(91)], heuristic=True).pair("70", "1")
     assert pair.p_observed == pytest.approx(share([one for one in images if 70 in one], 1))
     assert pair.p_intervened == pytest.approx(by_the_heuristic(images, 70, 1))
 
@@ -89,8 +90,8 @@ def test_the_command_writes_the_table_and_keeps_names_as_text(scenes, tmp_path, 
     command(
         "intervene", annotations, "--output", tmp_path / "out", "--pair", "=../$\\boat{$", "Gull"
     )
-    assert "heuristic" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("out/*.png"))) == 2
+    assert "adjusted for the other labelled classes" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("out/*.png"))) == 3
     with open(tmp_path / "out/effects.csv", newline="") as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == 30 and list(rows[0]) == ["x", "y", "p_observed", "p_intervened", "support"]
@@ -99,4 +100,9 @@ def test_the_command_writes_the_table_and_keeps_names_as_text(scenes, tmp_path, 
         one["category_id"] == 1 for one in json.loads(scenes.read_text())["annotations"]
     )
     assert rows[0]["support"] == str(lighthouses)
+    command("intervene", scenes, "--heuristic", output=tmp_path)
+    command(
+        "intervene", scenes, "--confounders", "tree", "--confounders", "lighthouse", output=tmp_path
+    )
+    assert re.search("(?s)heuristic.*over lighthouse, tree", capsys.readouterr().out)
     assert "lighthouse" in refusal("intervene", scenes, output=tmp_path, confounders="lihgthouse")

@@ -2,14 +2,17 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 
 from vc_rcnn_d2 import InputError, VCROIHeads
+from vc_rcnn_d2.confounders.tables import Tables
 from vc_rcnn_d2.dictionary import Dictionary
-from vc_rcnn_d2.modeling import Labels, pair_log_loss
+from vc_rcnn_d2.modeling import Labels, TrainingData, pair_log_loss
+from vc_rcnn_d2.modeling.additions import Rebuilding
 
 CLASSES, WIDTH, ATTENTION = 5, 12, 7
 
@@ -106,3 +109,47 @@ def test_training_the_intervention_without_a_dictionary_is_refused():
     heads = heads_for("intervention", with_dictionary=False)
     with pytest.raises(InputError, match="MODEL.VC.DICTIONARY"):
         heads.losses(torch.rand(2, WIDTH).double(), Labels.of(targets_for([2])))
+
+
+@pytest.mark.parametrize("context", ["presence", "backdoor"])
+def test_the_class_level_objectives_equal_a_double_loop(context):
+    heads, targets = heads_for(context), targets_for([4, 0, 1, 6])
+    objective, features = heads.context_predictor, torch.rand(11, WIDTH).double()
+    observed, intervened = torch.rand(2, CLASSES, CLASSES).numpy()
+    tables = Tables(observed, intervened, 3 * np.eye(CLASSES), np.array(9))
+    objective.prepare(TrainingData([], [], None, tables))
+    total, rows = 0, iter(features)
+    for image in targets:
+        for own in image.gt_classes.tolist():
+            chances = (objective.departure(next(rows)) + math.log(0.35 / 0.65)).sigmoid()
+            for y in set(range(CLASSES)) - {own}:
+                wanted = float(
+                    intervened[own, y] if context == "backdoor" else y in image.gt_classes
+                )
+                total -= wanted * chances[y].log() + (1 - wanted) * (1 - chances[y]).log()
+    torch.testing.assert_close(
+        heads.losses(features, Labels.of(targets))["loss_context"], total / 11, atol=1e-5, rtol=1e-5
+    )
+
+
+def test_the_additions_to_the_loss():
+    heads, targets = heads_for("correlation"), targets_for([7])
+    pooled, labels = torch.rand(7, 3, 2, 2).double(), Labels.of(targets)
+    heads.box_head = torch.nn.Flatten()
+    before = heads.losses(pooled, labels)
+    heads.context_weight, heads.prior_correction.share = 0.25, 0.5
+    heads.prior_correction.set_counts([1, 4, 16, 0, 9])
+    heads.rebuilding = Rebuilding(WIDTH, 3, 2.0).double()
+    after = heads.losses(pooled, labels)
+    chances = heads.self_predictor(pooled.flatten(1)).exp() * torch.tensor([1, 2, 4, 1, 3])
+    mean = pooled.mean((2, 3))
+    normalised = (mean - mean.mean(1, True)) / (
+        mean.var(1, correction=0, keepdim=True) + 1e-5
+    ).sqrt()
+    wanted = {
+        "loss_self": -(chances[range(7), labels.classes] / chances.sum(1)).log().mean(),
+        "loss_context": before["loss_context"] / 4,
+        "loss_rebuilding": 2
+        * (heads.rebuilding.decode(pooled.flatten(1)) - normalised).square().mean(),
+    }
+    torch.testing.assert_close(after, wanted)

@@ -1,4 +1,4 @@
-"""The paper's feature ablation over seeds. Every stage resumes, and finished ones are skipped."""
+"""The context objectives over seeds. Every stage resumes, and finished ones are skipped."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,12 @@ from detectron2.config import CfgNode
 from ..common.errors import InputError
 from ..common.files import pin_settings, read_json, write_json
 from ..common.intervals import seed_table
+from ..confounders.tables import Tables
 from ..data.datasets import Dataset
 from ..extraction.job import Extraction
 from ..modeling import family_of
 from ..stores import open_labelled, open_store
-from ..stores.provenance import content_hash
+from ..stores.provenance import checksum, content_hash
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
 from ..training.feeds import CachedFeed
@@ -35,8 +36,17 @@ VARIANTS = {
     "cor": Variant("+Cor", "correlation"),
     "vc": Variant("VC", "intervention"),
     "ncc": Variant("VC with NCC", "intervention", ncc=True),
+    "presence": Variant("presence", "presence"),
+    "backdoor": Variant("backdoor", "backdoor"),
 }
-_COLUMNS = ("self top-1", "context log-loss", "probe top-1", "probe context mAP")
+PAPERS_VARIANTS = ["det", "cor", "vc", "ncc"]
+_COLUMNS = (
+    "self top-1",
+    "context log-loss",
+    "probe top-1",
+    "context-shift gap",
+    "probe context mAP",
+)
 
 
 @dataclass
@@ -48,6 +58,7 @@ class Ablation:
     listed: Dataset  # Every image of those sources, also any that is left out of training
     output: Path
     box_format: str | None = None
+    tables: Tables | None = None  # By default, from the training images
 
     def run(self, variants: Sequence[str], seeds: Sequence[int]) -> str:
         self._check_settings()
@@ -71,6 +82,7 @@ class Ablation:
             "config": cfg.dump(),
             "backbone": family_of(cfg).settings(cfg),
             "data": [dataset.fingerprint() for dataset in (self.training, self.validation)],
+            "tables": checksum(self.tables.together) if self.tables else None,
             "files": [content_hash(locate(name)) for name in files if name],
         }
         pin_settings(self.output / "ablation.json", settings)
@@ -95,7 +107,7 @@ class Ablation:
         title, cfg.MODEL.VC.CONTEXT, cfg.MODEL.VC.NCC.ENABLED = VARIANTS[variant]
         cfg.SEED, cfg.OUTPUT_DIR, cfg.SOLVER.CHECKPOINTS_KEPT = seed, str(folder), 1
         print(f"{title}, seed {seed}")
-        run = plan_run(cfg, self.training, [self.validation], resume=True)
+        run = plan_run(cfg, self.training, [self.validation], resume=True, tables=self.tables)
         train(run, brief=True)
         features = folder / "features"
         extraction = Extraction(str(folder / FINAL), [], features, self.annotations)
@@ -112,11 +124,16 @@ class Ablation:
         results = read_json(folder / "results.json")
         scores = {
             "self top-1": results["self"]["top1"],
+            "self mean class": results["self"]["mean_class"],
             "probe top-1": probed[variant].own_class[0],
             "probe context mAP": probed[variant].context[0],
             BASELINE: probed[BASELINE].context[0],
         }
-        if "log_loss" in results.get("context", ()):
+        if np.isfinite(gap := probed[variant].accompanied[0] - probed[variant].alone[0]):
+            scores["context-shift gap"] = gap
+        if "y_shuffled" in results.get(
+            "context", ()
+        ):  # The others' log-losses are of other things.
             scores["context log-loss"] = results["context"]["log_loss"]
         write_json(folder / "scores.json", scores)
         return scores

@@ -1,6 +1,5 @@
 """The whole main job, on generated scenes."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,16 +7,20 @@ import numpy as np
 
 from ..common.errors import InputError
 from ..common.files import read_json
+from ..common.intervals import table
 from ..config import RECIPES, load_config
 from ..confounders.counting import intervene
+from ..confounders.tables import Tables
 from ..data import scenes
 from ..data.datasets import Dataset, load_dataset
+from ..extraction import FeatureExtractor
 from ..extraction.job import Extraction
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
 from .report import write_report
 
 _MARK = ".demo"
+_LABELLED_SCENES = 20_000  # The tables need no pictures, so they can come from many more.
 
 
 def generate(folder: Path, training_scenes: int = 1500) -> list[Dataset]:
@@ -29,10 +32,30 @@ def generate(folder: Path, training_scenes: int = 1500) -> list[Dataset]:
     ]
 
 
+def scene_tables() -> Tables:
+    random = np.random.default_rng(99)
+    labels = [
+        map(scenes.CLASSES.index, scenes.GRAPH.sample(random)) for _ in range(_LABELLED_SCENES)
+    ]
+    return intervene(labels, scenes.CLASSES).tables(scenes.CLASSES)
+
+
+def predicted_effects(weights: Path, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """From pixels: `predict`'s observed and intervened, averaged over each true class's boxes."""
+    extractor = FeatureExtractor.from_checkpoint(weights)
+    answers = [extractor.predict(image.path, image.boxes) for image in dataset.images]
+    classes = np.concatenate([image.classes for image in dataset.images])
+    means = (
+        np.eye(len(dataset.class_names))[:, classes] / dataset.class_counts().clip(min=1)[:, None]
+    )
+    observed, intervened = zip(*((one.observed, one.intervened) for one in answers), strict=True)
+    return means @ np.concatenate(observed), means @ np.concatenate(intervened)
+
+
 def train_on_scenes(datasets: Sequence[Dataset], run: Path, options: Sequence[str] = ()) -> None:
     cfg = load_config(RECIPES / "vc_R_18_FPN_scenes.yaml", options)
     cfg.OUTPUT_DIR = str(run)
-    train(plan_run(cfg, datasets[0], datasets[1:], resume=True), brief=True)
+    train(plan_run(cfg, datasets[0], datasets[1:], resume=True, tables=scene_tables()), brief=True)
 
 
 def run_demo(folder: Path, training_scenes: int, options: Sequence[str] = ()) -> str:
@@ -52,29 +75,26 @@ def run_demo(folder: Path, training_scenes: int, options: Sequence[str] = ()) ->
     extraction = Extraction(str(run / FINAL), [val / "images"], features, [val / "instances.json"])
     done = extraction.run().done
     print("4/4 Writing the report.")
-    write_report(run, training, validation, page)
+    write_report(run, training, validation, page, scenes.GRAPH)
 
     results = read_json(run / "results.json")
-    labels = (image.classes for image in training.images)
-    effects = intervene(labels, training.class_names, ["lighthouse"])
-    gull, anchor = effects.pair("boat", "gull"), effects.pair("boat", "anchor")
-    frequencies = effects.together.diagonal() / len(training.images)
-    shares = dict(zip(training.class_names, frequencies, strict=True))
+    tables = *predicted_effects(run / FINAL, validation), scenes.GRAPH.true_effects()
+    rows = [
+        {"X": x, "Y": y}
+        | {
+            heading: f"{own[scenes.CLASSES.index(x), scenes.CLASSES.index(y)]:.2f}"
+            for heading, own in zip(("observed", "intervened", "true"), tables, strict=True)
+        }
+        for x, y in scenes.TELLING_PAIRS
+    ]
     example = features / f"{max(validation.images, key=lambda image: len(image.boxes)).key}.npy"
-    context = defaultdict(lambda: np.nan, results.get("context", {}))
     return f"""
-On {done} scenes that it has not seen, the model
-  names {results["self"]["top1"]:.1f}% of the boxes rightly, and
-  predicts a box's neighbour with a log-loss of {context["log_loss"]:.2f} \
-(the prior alone: {context["prior_log_loss"]:.2f}).
-The neighbour's own feature queries the dictionary, so both boxes count: with the box shuffled the
-log-loss is {context["x_shuffled"]:.2f}, and with the neighbour {context["y_shuffled"]:.2f}.
+Shown a box of X in {done} scenes that it has not seen, the model gives these chances of Y:
 
-What the intervention does, counted from the labels with the lighthouse as confounder:
-  P(gull | boat)   = {gull.p_observed:.2f}   P(gull | do(boat))   = {gull.p_intervened:.2f}   \
-gulls are in {shares["gull"]:.2f} of all scenes: only correlated
-  P(anchor | boat) = {anchor.p_observed:.2f}   P(anchor | do(boat)) = {anchor.p_intervened:.2f}   \
-anchors are in {shares["anchor"]:.2f}: a true effect
+{table(rows)}
+
+Gulls only come with the boats' lighthouse, so the intervention takes them away. Anchors stay.
+It names {results["self"]["top1"]:.1f}% of the boxes rightly.
 
 Model     {run / FINAL}
 Features  {features}/<id>.npy; {example.name} is float32 {np.load(example).shape}

@@ -17,6 +17,7 @@ from ..common.errors import InputError
 from ..common.sequences import batched
 from ..stores import Joined, Store
 from ..stores.keys import scattered
+from . import shift
 
 BASELINE = "true class alone"
 _PENALTIES = [10 ** (power / 2) for power in range(-8, 5)]
@@ -42,9 +43,9 @@ class Labels:
         if len(order) < 2:
             raise InputError(f"{self.boxes.path} has too few images with boxes to fit probes.")
         cut = max(1, round(share * len(order)))
-        return self._only(order[cut:]), self._only(order[:cut])
+        return self.only(order[cut:]), self.only(order[:cut])
 
-    def _only(self, keys: Sequence[str]) -> "Labels":
+    def only(self, keys: Sequence[str]) -> "Labels":
         return replace(self, by_image={key: self.by_image[key] for key in keys})
 
     def rows(self, store: Store | None) -> Iterator[tuple[Tensor, Tensor]]:
@@ -136,6 +137,8 @@ class Scores(NamedTuple):
 
     own_class: np.ndarray
     context: np.ndarray
+    accompanied: np.ndarray  # `own_class` where a usual companion of the class is in the image
+    alone: np.ndarray  # And where none is
 
 
 def _check_stores(stores: Sequence[Store], training: Labels, test: Labels) -> None:
@@ -166,6 +169,10 @@ def compare(
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
     weights = np.vstack([np.ones(count), draws])
 
+    present = np.stack(
+        [training.targets(key)[:, : own.shape[1]].any(0) for key in training.by_image]
+    )
+    accompanied = (shift.usual_companions(present)[own.argmax(1)] & others).any(1)
     _check_stores(list(stores.values()), training, test)
     results = {}
     for name, store in {**stores, BASELINE: None}.items():
@@ -180,5 +187,9 @@ def compare(
             column = context_scores[asked, number], others[asked, number]
             precisions.append(average_precision(*column, images[asked], weights))
         mean_precision = np.ma.masked_invalid(precisions).mean(0).filled(np.nan)
-        results[name] = Scores(100 * accuracy, 100 * mean_precision)
+        results[name] = Scores(
+            100 * accuracy,
+            100 * mean_precision,
+            *shift.accuracies(right, own.argmax(1), accompanied, images, weights),
+        )
     return results

@@ -15,12 +15,15 @@ from torch import Tensor
 from ..common.errors import InputError
 from ..common.figures import png
 from ..common.files import read_json, write_text
-from ..confounders.counting import intervene
+from ..confounders.graphs import Graph
+from ..confounders.tables import LIMITS
 from ..data.datasets import Dataset
 from ..data.images import load_image
+from ..data.scenes import TELLING_PAIRS
 from ..extraction import FeatureExtractor
 from ..modeling import family_of
 from ..training.checkpoints import last_checkpoint
+from ..training.tables import tables_of
 from ..weights import load_trained
 from . import figures
 from .inspection import Inspection, inspect
@@ -28,8 +31,10 @@ from .inspection import Inspection, inspect
 _INSPECTED, _PHOTOGRAPHS, _BOXES_SHOWN = 48, 6, 8
 
 
-def write_report(run: Path, training: Dataset, shown: Dataset, output: Path) -> None:
-    """Counts labels in `training`, and takes its photographs from `shown`."""
+def write_report(
+    run: Path, training: Dataset, shown: Dataset, output: Path, graph: Graph | None = None
+) -> None:
+    """Takes its photographs from `shown`. `graph` is the data's true one, where that is known."""
     checkpoint = last_checkpoint(run)
     if checkpoint is None:
         raise InputError(f"{run} holds no checkpoint. Give the OUTPUT_DIR of a training run.")
@@ -44,9 +49,12 @@ def write_report(run: Path, training: Dataset, shown: Dataset, output: Path) -> 
     inspections.sort(
         key=lambda one: (len(one.image.boxes) > _BOXES_SHOWN, -len(set(one.image.classes)))
     )
-    effects = intervene((image.classes for image in training.images), training.class_names)
-    moves = effects.largest_moves(10)
-    pair_figures = figures.pair_figures(effects, moves[0].x, moves[0].y) if moves else {}
+    tables = trained.tables or tables_of(training.in_classes(names))
+    moves = tables.largest_moves(names, 8) if tables else []
+    truth = []
+    if graph and tables:
+        moves = [tables.pair(names, *map(names.index, pair)) for pair in TELLING_PAIRS]
+        truth = [graph.true_effects()[names.index(one.x), names.index(one.y)] for one in moves]
     results = _results(run)
     counts = dict(zip(names, trained.description.class_counts, strict=False))
     by_class = {key.removeprefix("top1-"): top1 for key, top1 in results.get("classes", {}).items()}
@@ -66,9 +74,10 @@ def write_report(run: Path, training: Dataset, shown: Dataset, output: Path) -> 
         classes=[(name, by_class[name], counts.get(name, 0)) for name in best_first],
         losses=_inline(losses),
         accuracy=_inline(accuracy),
-        method=effects.method,
+        limits=LIMITS,
+        counted=int(tables.images) if tables else 0,
         moves=moves,
-        pair_figures=[_inline(figure) for figure in pair_figures.values()],
+        effects=_inline(figures.effects_figure(moves, truth)) if moves else None,
         photographs=[
             _photograph(one, names, extractor.preparation.use_exif)
             for one in inspections[:_PHOTOGRAPHS]

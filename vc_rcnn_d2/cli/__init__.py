@@ -15,14 +15,15 @@ COMMANDS = {
     "demo": "train and extract on generated scenes",
     "train": "train or evaluate a model",
     "extract": "write the features of given or detected boxes",
+    "predict": "say what each box is, what is seen with it, and what remains when adjusted",
     "dictionary": "compute the confounder dictionary from a detector or one of our models",
     "convert": "copy a feature store into another format",
     "verify": "check a feature store against its boxes",
     "export": "write a model as a folder for Hugging Face",
-    "intervene": "compare P(Y|X) with P(Y|do(X)) by counting labels",
+    "intervene": "compare P(Y|X) with P(Y|do(X)) from labels alone",
     "compare": "fit the same linear probes to several feature stores",
     "report": "describe a run on one HTML page",
-    "ablate": "train +Det, +Cor, VC and VC with NCC over seeds, and compare them",
+    "ablate": "train the context objectives over seeds, and compare them",
     "downstream": "train captioning and VQA models with and without the features",
 }
 

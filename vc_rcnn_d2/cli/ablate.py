@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..analysis.ablation import VARIANTS, Ablation
+from ..analysis.ablation import PAPERS_VARIANTS, VARIANTS, Ablation
 from ..common.errors import InputError
 from ..config import load_config
 from ..data.datasets import concatenate
@@ -16,7 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     datasets.add_arguments(parser, "train", required=True)
     datasets.add_arguments(parser, "val", required=True)
     options.add_seeds(parser)
-    add("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    add(
+        "--variants",
+        nargs="+",
+        choices=VARIANTS,
+        default=PAPERS_VARIANTS,
+        help="by default the paper's four",
+    )
+    datasets.add_labels(parser)
     add("--output", type=Path, required=True, metavar="DIR", help="run again to resume")
     options.add_config_values(parser)
 
@@ -36,5 +43,6 @@ def run(arguments: argparse.Namespace) -> None:
         concatenate([whole, validation]),
         arguments.output,
         arguments.box_format,
+        datasets.tables(arguments, whole.class_names, [validation]),
     )
     print(ablation.run(arguments.variants, options.seeds(arguments)))

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
+
 from ..analysis.probes import BASELINE, Labels, Scores, compare
 from ..common.errors import InputError
 from ..common.intervals import bootstrap_interval, table
@@ -52,7 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
         if shared := training.by_image.keys() & test.by_image.keys():
             raise InputError(f"Image {min(shared)} is in both files. Give disjoint ones, or one.")
 
-    print(_table(compare(stores, training, test, arguments.resamples)))
+    scores = compare(stores, training, test, arguments.resamples)
+    print(_table(scores), _shift_table(scores), sep="\n\n")
     print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")
 
 
@@ -67,12 +70,32 @@ def _table(scores: dict[str, Scores]) -> str:
     rows = []
     for name, own in scores.items():
         row = {"": name}
-        for title, ours, theirs in zip(("own class top-1", "context mAP"), own, base, strict=True):
+        for title, ours, theirs in zip(("own class top-1", "context mAP"), own, base, strict=False):
             given = name == BASELINE and "own" in title
             row[title] = "" if given else bootstrap_interval(ours)
             difference = "" if given or own is base else bootstrap_interval(ours - theirs, "+")
             row[f"{title.split()[-1]} over {base_name}"] = difference
         rows.append(row)
+    return table(rows)
+
+
+def _shift_table(scores: dict[str, Scores]) -> str:
+    base_name, base = next(iter(scores.items()))
+    if np.isnan(base.alone[0]):
+        return "No class has test boxes both with and without its usual companions."
+    rows = [
+        {
+            "": name,
+            "top-1 with companions": bootstrap_interval(own.accompanied),
+            "without": bootstrap_interval(own.alone),
+            "gap": bootstrap_interval(gap := own.accompanied - own.alone, "+"),
+            f"gap over {base_name}": ""
+            if own is base
+            else bootstrap_interval(gap - base.accompanied + base.alone, "+"),
+        }
+        for name, own in scores.items()
+        if name != BASELINE
+    ]
     return table(rows)
 
 

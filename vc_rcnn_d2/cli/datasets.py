@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
+from ..confounders.tables import Tables
 from ..data.datasets import Dataset, concatenate, load_dataset, load_registered
 from ..data.exclusion import without_listed
+from ..training.tables import tables_from
 from . import options
 from .parser import refuse_idle
 
@@ -31,9 +33,26 @@ def add_arguments(parser: argparse.ArgumentParser, split: str, required: bool = 
     )
     add(f"--{split}-images", metavar="DIR", help=f"folder {what}")
     if split == "train":
-        ids = "ids to leave out, or a Karpathy split file for its val and test images"
-        add("--exclude-images", metavar="FILE", help=ids, required=False)
+        add_exclusions(parser)
         options.add_box_format(parser)
+
+
+def add_exclusions(parser: argparse.ArgumentParser) -> None:
+    ids = "ids to leave out, or a Karpathy split file for its val and test images; may be repeated"
+    parser.add_argument("--exclude-images", type=Path, action="append", metavar="FILE", help=ids)
+
+
+def add_labels(parser: argparse.ArgumentParser) -> None:
+    about = "estimate P(Y|X) and P(Y|do(X)) from these labels, which need no boxes or pictures"
+    parser.add_argument("--labels", type=Path, metavar="SOURCE", help=about)
+
+
+def tables(
+    arguments: argparse.Namespace, class_names: list[str], validation: Sequence[Dataset]
+) -> Tables | None:
+    if arguments.labels is None:
+        return None
+    return tables_from(arguments.labels, class_names, validation, arguments.exclude_images or ())
 
 
 def data_files(arguments: argparse.Namespace) -> dict[str, object]:

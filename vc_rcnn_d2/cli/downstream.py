@@ -8,12 +8,13 @@ from ..common.devices import reuse_freed_memory
 from ..common.errors import InputError
 from ..common.files import read_json
 from ..downstream.comparison import Comparison
+from ..downstream.hallucination import COCO_WORDS, Chair
 from ..downstream.pictures import Pictures
 from ..downstream.presets import PRESETS, Preset
 from ..downstream.settings import SETTINGS
 from ..downstream.task import Task
 from ..downstream.vqa import Answering, read_questions
-from ..stores import Joined, open_stores
+from ..stores import Joined, open_labelled, open_stores
 from ..stores.annotations import karpathy
 from . import options
 from .parser import refuse_idle
@@ -35,6 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", nargs="+", default=[], metavar="FIELD=VALUE", help="change the preset: epochs=5")
     add("--settings", nargs="+", choices=SETTINGS, help="by default, all that the stores allow")
     options.add_seeds(parser)
+    add("--objects", type=Path, metavar="SOURCE", help="the test images' labels, to score CHAIR")
+    words = "lines of a class and its other names; by default ours, for COCO"
+    add("--object-words", type=Path, default=COCO_WORDS, metavar="TXT", help=words)
     add_paths("--images", metavar="DIR", help="draw attention pictures from these")
     add_paths("--boxes", metavar="SOURCE", help="for the pictures, if --obj has none")
 
@@ -58,12 +62,19 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         refuse_idle(arguments, "boxes", because="without --images")
 
+    chair = None
+    if arguments.objects:
+        chair = Chair(open_labelled(arguments.objects), task.test, arguments.object_words)
+    else:
+        refuse_idle(arguments, "object_words", because="without --objects")
+
     reuse_freed_memory()
     comparison = Comparison(
         task,
         arguments.model,
         {name: one for name, one in stores.items() if name in used},
         arguments.output,
+        chair,
     )
     print(comparison.run(settings, seeds))
     if pictures:
@@ -84,7 +95,7 @@ def _preset(arguments: argparse.Namespace) -> Preset:
 def _task(arguments: argparse.Namespace) -> Task:
     preset = _preset(arguments)
     if arguments.model in ("updown-vqa", "mcan"):
-        refuse_idle(arguments, "karpathy_split", because="for VQA")
+        refuse_idle(arguments, "karpathy_split", "objects", because="for VQA")
         return Answering(read_questions(arguments.train), read_questions(arguments.test), preset)
 
     from ..downstream.captioning import Captioning, read_captions  # Needs an optional package.

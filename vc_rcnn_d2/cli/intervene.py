@@ -2,14 +2,17 @@
 
 import argparse
 import re
+import textwrap
 from pathlib import Path
 
-from ..analysis.figures import pair_figures
+from ..analysis.figures import effects_figure, pair_figures
 from ..common.errors import InputError
 from ..common.figures import png
 from ..common.files import write_bytes
 from ..common.intervals import table
 from ..confounders.counting import intervene
+from ..confounders.effects import Effects
+from ..confounders.tables import LIMITS, Pair
 from ..stores import open_labelled
 
 
@@ -17,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("annotations", type=Path, metavar="SOURCE", help="labelled boxes, or labels alone")
     add("--output", type=Path, required=True, metavar="DIR", help="for effects.csv and the figures")
-    add("--confounders", nargs="+", metavar="CLASS", help="adjust for these, not by the heuristic")
+    add("--confounders", nargs="+", metavar="CLASS", help="adjust for just these, exactly")
+    add("--heuristic", action="store_true", help="the supplement's sum, which is no adjustment")
     drawing = "draw this pair's figures; by default, those of the pair that moves most"
     add("--pair", nargs=2, action="append", metavar=("X", "Y"), help=drawing)
 
@@ -28,14 +32,18 @@ def run(arguments: argparse.Namespace) -> None:
     labels = [row[row >= 0].tolist() for row in store.classes(names).values()]
     if not any(labels):
         raise InputError(f"{store.path} has no annotations, crowds aside. Give an annotated file.")
-    effects = intervene(labels, names, arguments.confounders)
-    moves = effects.largest_moves()
+    effects = intervene(labels, names, arguments.confounders, arguments.heuristic)
+    moves = effects.largest_moves(10)
     drawn = [effects.pair(*pair) for pair in arguments.pair] if arguments.pair else moves[:1]
     if any(pair.x == pair.y or not pair.support for pair in drawn):
         raise InputError("--pair needs two different classes, the first of which has boxes.")
 
     written = [arguments.output / "effects.csv"]
     effects.write_csv(written[0])
+    shown = list(dict.fromkeys([*drawn, *moves]))
+    if shown:
+        written.append(arguments.output / "effects.png")
+        write_bytes(written[-1], png(effects_figure(shown[:10])))
     for pair in drawn:
         stem = re.sub(r"\W+", "_", pair.x)[:60] + "-" + re.sub(r"\W+", "_", pair.y)[:60]
         for kind, figure in pair_figures(effects, pair.x, pair.y).items():
@@ -43,17 +51,29 @@ def run(arguments: argparse.Namespace) -> None:
             write_bytes(written[-1], png(figure))
 
     print(f"{len(labels)} images. P(Y|do(X)) is {effects.method}.\n")
-    rows = [
-        {
-            "X": pair.x,
-            "Y": pair.y,
-            "observed": f"{pair.p_observed:.3f}",
-            "intervened": f"{pair.p_intervened:.3f}",
-            "images with X": str(pair.support),
-            "with both": str(pair.together),
-            "strata covered": f"{pair.coverage:.0%}",
-        }
-        for pair in dict.fromkeys([*drawn, *moves])
-    ]
-    print(table(rows) if rows else "No two classes can be compared.")
+    print(
+        table([_row(effects, pair) for pair in shown])
+        if shown
+        else "No two classes can be compared."
+    )
+    if effects.regression:
+        print(f"\n{textwrap.fill(LIMITS, 100)}")
     print("\nWrote", *written, sep="\n  ")
+
+
+def _row(effects: Effects, pair: Pair) -> dict[str, str]:
+    interval = effects.interval(pair.x, pair.y)
+    doubt = (
+        {"95% interval": f"{interval[0]:.3f} to {interval[1]:.3f}"}
+        if interval
+        else {"strata covered": f"{pair.coverage:.0%}"}
+    )
+    return {
+        "X": pair.x,
+        "Y": pair.y,
+        "observed": f"{pair.p_observed:.3f}",
+        "intervened": f"{pair.p_intervened:.3f}",
+        **doubt,
+        "images with X": str(pair.support),
+        "with both": str(pair.together),
+    }

@@ -1,16 +1,14 @@
 """`vc-rcnn train`, with Detectron2's flags."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
-
-from detectron2.config import CfgNode
 
 from ..common.devices import available_device
 from ..common.distributed import launch, torchrun_ranks
 from ..common.errors import InputError
 from ..config import load_config
-from ..data.datasets import Dataset
-from ..training import evaluate_run, plan_run, train
+from ..training import Run, evaluate_run, plan_run, train
 from . import datasets, options
 from .parser import refuse_idle
 
@@ -22,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS, and do not train")
     datasets.add_arguments(parser, "train")
     datasets.add_arguments(parser, "val")
+    datasets.add_labels(parser)
     add("--output", metavar="DIR", help="the run's directory; by default the config's OUTPUT_DIR")
     add("--num-gpus", type=options.positive, default=1, help="processes on each machine, CPUs too")
     add("--num-machines", type=options.positive, default=1)
@@ -50,8 +49,12 @@ def run(arguments: argparse.Namespace) -> None:
         }
         for dataset in validation:
             dataset.require_unseen(seen)
+    if training is None:
+        refuse_idle(arguments, "labels", because="with --eval-only")
+    tables = datasets.tables(arguments, training.class_names, validation) if training else None
+    planning = partial(plan_run, cfg, training, validation, arguments.resume, tables)
     launch(
-        partial(_in_each_process, cfg, training, validation, arguments),
+        partial(_in_each_process, planning, datasets.data_files(arguments)),
         device=available_device(cfg.MODEL.DEVICE).type,
         processes=arguments.num_gpus,
         machines=arguments.num_machines,
@@ -60,9 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
 
 
-def _in_each_process(
-    cfg: CfgNode, training: Dataset | None, validation: list[Dataset], arguments: argparse.Namespace
-) -> None:
-    planned = plan_run(cfg, training, validation, arguments.resume)
-    planned.data_files = datasets.data_files(arguments)
-    (evaluate_run if training is None else train)(planned)
+def _in_each_process(planning: Callable[[], Run], data_files: dict[str, object]) -> None:
+    planned = planning()
+    planned.data_files = data_files
+    (evaluate_run if planned.training is None else train)(planned)

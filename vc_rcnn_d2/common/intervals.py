@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import stats
 
 
 def bootstrap_interval(values: np.ndarray, sign: str = "") -> str:
@@ -19,6 +18,8 @@ def seed_interval(values: Sequence[float], sign: str = "", digits: int = 1) -> s
     mean = f"{np.mean(values):{sign}.{digits}f}"
     if len(values) == 1:
         return mean
+    from scipy import stats  # Slow to import, and `table` has no need of it.
+
     return f"{mean} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.{digits}f}"
 
 

@@ -9,7 +9,8 @@ from detectron2.config import CfgNode, get_cfg
 def add_vc_rcnn_config(cfg: CfgNode) -> None:
     """Add VC R-CNN's keys to a Detectron2 config."""
     cfg.MODEL.VC = CfgNode()
-    # "intervention" is the paper's VC, "correlation" its +Cor and "none" its +Det.
+    # "intervention" is the paper's VC, "correlation" its +Cor and "none" its +Det. "presence"
+    # predicts the image's other classes, and "backdoor" the class's row of P(Y|do(X)).
     cfg.MODEL.VC.CONTEXT = "intervention"
     # The width of the attention's queries and keys, σ.
     cfg.MODEL.VC.ATTENTION_DIM = 512

@@ -1,7 +1,7 @@
-"""P(Y|X) and P(Y|do(X)) from image-level labels alone, as in the paper's supplement.
+"""P(Y|X) and P(Y|do(X)) from image-level labels alone.
 
-Shapes: M images, N classes. A stratum in which X never occurs says nothing of P(Y|X, z), so it is
-left out and the weights of the rest are renormalised; `coverage` is the weight that remained.
+Shapes: M images, N classes. In the two sums, a stratum in which X never occurs says nothing of
+P(Y|X, z). It is left out, the other weights are renormalised, and `coverage` is what remained.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,19 +11,26 @@ from scipy import sparse
 
 from ..common.errors import InputError
 from .effects import Effects, class_number
+from .regression import Regression
 
 MAX_CLASSES = 10_000
+HEURISTIC = "the supplement's heuristic over every other class, which is no true adjustment"
 
 
 def intervene(
     labels: Iterable[Iterable[int]],
     class_names: Sequence[str],
     confounders: Sequence[str] | None = None,
+    heuristic: bool = False,
 ) -> Effects:
     """`labels` gives, for each image, the positions in `class_names` of its objects' classes.
 
-    With `confounders`, images are stratified on the joint presence and absence of those classes.
+    By default P(Y|do(X)) is adjusted for all other classes, by regression. With `confounders`,
+    images are stratified on the joint presence and absence of those. `heuristic` gives the
+    supplement's sum.
     """
+    if confounders is not None and heuristic:
+        raise InputError("The heuristic takes no confounders. Ask for one of the two.")
     if len(class_names) > MAX_CLASSES:
         raise InputError(f"There are {len(class_names)} classes, and the limit is {MAX_CLASSES}.")
     sets = [sorted(set(image)) for image in labels]
@@ -32,25 +39,40 @@ def intervene(
     present = sparse.csr_array((np.ones(len(columns)), np.array(columns, int), starts), shape)
     present.check_format()
     together = (present.T @ present).toarray()
-    chosen = sorted({class_number(class_names, name) for name in confounders or ()})
+    with np.errstate(divide="ignore", invalid="ignore"):
+        observed = together / together.diagonal()[:, None]
 
-    by_class = present.tocsc()
+    regression, coverage, method = None, np.ones_like(together), HEURISTIC
+    if confounders is None and not heuristic:
+        regression, method = Regression(present), "adjusted for the other labelled classes"
+        intervened = np.where(np.isnan(observed), np.nan, regression.intervened())
+    elif confounders is None:
+        intervened, coverage = _summed(present, together, None)
+    else:
+        chosen = sorted({class_number(class_names, name) for name in confounders})
+        method = f"the back-door adjustment over {', '.join(class_names[z] for z in chosen)}"
+        intervened, coverage = _summed(present, together, chosen)
+    np.fill_diagonal(intervened, np.nan)
+    return Effects(
+        list(class_names), method, present, together, observed, intervened, coverage, regression
+    )
+
+
+def _summed(
+    present: sparse.csr_array, together: np.ndarray, chosen: list[int] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """P(Y|do(X)) and its coverage: over the strata of the `chosen`, or else by the heuristic."""
+    by_class, stratum = present.tocsc(), _strata(present, chosen or [])
     weighted, coverage = np.zeros_like(together), np.zeros_like(together)
-    stratum = _strata(present, chosen)
     for x in np.flatnonzero(together.diagonal()).tolist():
         images = by_class.indices[by_class.indptr[x] : by_class.indptr[x + 1]]
-        if confounders is None:
+        if chosen is None:
             weighted[x], coverage[x] = _over_each_class(present[images], x, together)
         else:  # X cannot confound itself.
             own = _strata(present, [z for z in chosen if z != x]) if x in chosen else stratum
             weighted[x], coverage[x] = _over_strata(present[images], own[images], own)
-
     with np.errstate(divide="ignore", invalid="ignore"):
-        observed = together / together.diagonal()[:, None]
-        intervened = np.where(coverage > 1e-12, weighted / coverage, np.nan).clip(0, 1)
-    np.fill_diagonal(intervened, np.nan)
-    named = None if confounders is None else [class_names[z] for z in chosen]
-    return Effects(list(class_names), named, present, together, observed, intervened, coverage)
+        return np.where(coverage > 1e-12, weighted / coverage, np.nan).clip(0, 1), coverage
 
 
 def _over_each_class(

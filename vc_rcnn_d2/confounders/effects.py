@@ -9,20 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from ..common.errors import InputError
 from ..common.files import atomic
-
-
-class Pair(NamedTuple):
-    x: str
-    y: str
-    p_observed: float
-    p_intervened: float
-    support: int  # Images with x
-    together: int  # Images with both
-    coverage: float
+from .regression import Regression
+from .tables import Pair, Tables, largest_moves
 
 
 class Terms(NamedTuple):
@@ -40,18 +32,36 @@ class Effects:
     """The (N, N) matrices are indexed [x, y], and hold NaN where there is nothing to count."""
 
     class_names: list[str]
-    confounders: list[str] | None
+    method: str  # Completes "P(Y|do(X)) is"
     present: sparse.csr_array  # (M, N)
     together: np.ndarray
     p_observed: np.ndarray
     p_intervened: np.ndarray
     coverage: np.ndarray
+    regression: Regression | None = None
 
-    @property
-    def method(self) -> str:
-        if self.confounders is None:
-            return "the paper's heuristic over every other class, which is no true adjustment"
-        return f"the back-door adjustment over {', '.join(self.confounders)}"
+    def interval(self, x: str, y: str, resamples: int = 40) -> tuple[float, float] | None:
+        """95%, from the bootstrap's spread of the logit. Only the regression has one."""
+        if self.regression is None:
+            return None
+        pair = class_number(self.class_names, x), class_number(self.class_names, y)
+        values = np.append(self.p_intervened[pair], self.regression.resampled(*pair, resamples))
+        estimate, *others = special.logit(values.clip(1e-6, 1 - 1e-6))
+        low, high = special.expit(estimate + np.array([-2, 2]) * np.std(others, ddof=1))
+        return float(low), float(high)
+
+    def tables(self, class_names: Sequence[str]) -> Tables:
+        """For these of our classes. One that no image has gives the base rates."""
+        own = [self.class_names.index(name) for name in class_names]
+        together, images = self.together[np.ix_(own, own)], self.present.shape[0]
+        chances = []
+        for table in (self.p_observed, self.p_intervened):
+            part = table[np.ix_(own, own)]
+            chances.append(
+                np.where(np.isnan(part), together.diagonal() / images, part).astype(np.float32)
+            )
+            np.fill_diagonal(chances[-1], 1)
+        return Tables(chances[0], chances[1], together.astype(np.int32), np.array(images))
 
     def pair(self, x: str, y: str) -> Pair:
         return self._pair(class_number(self.class_names, x), class_number(self.class_names, y))
@@ -67,14 +77,9 @@ class Effects:
             float(self.coverage[x, y]),
         )
 
-    def largest_moves(self, count: int = 15, least_together: int = 20) -> list[Pair]:
-        """Among pairs seen together often enough; all pairs count where none is."""
-        moves = np.nan_to_num(np.abs(self.p_intervened - self.p_observed), nan=-1)
-        if (supported := np.where(self.together >= least_together, moves, -1)).max() >= 0:
-            moves = supported
-        order = np.argsort(-moves, axis=None, kind="stable")[:count]
-        places = zip(*np.unravel_index(order, moves.shape), strict=True)
-        return [self._pair(x, y) for x, y in places if moves[x, y] >= 0]
+    def largest_moves(self, count: int = 15) -> list[Pair]:
+        places = largest_moves(self.p_observed, self.p_intervened, self.together, count)
+        return [self._pair(x, y) for x, y in places]
 
     def terms(self, x_name: str, y_name: str) -> Terms:
         x, y = (class_number(self.class_names, name) for name in (x_name, y_name))

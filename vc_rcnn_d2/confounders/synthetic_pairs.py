@@ -19,14 +19,14 @@ def cause(random: np.random.Generator, points: int) -> np.ndarray:
     return standardised(random.normal(means[member], deviations[member]))
 
 
-def _spline(x: np.ndarray, heights: np.ndarray) -> np.ndarray:
+def spline(x: np.ndarray, heights: np.ndarray) -> np.ndarray:
     knots = np.linspace(x.min() - x.std(), x.max() + x.std(), len(heights))
     return PchipInterpolator(knots, heights)(x)
 
 
 def mechanism(random: np.random.Generator, x: np.ndarray) -> np.ndarray:
     """f(x), a random cubic Hermite spline."""
-    return standardised(_spline(x, random.normal(size=random.integers(4, 6))))
+    return standardised(spline(x, random.normal(size=random.integers(4, 6))))
 
 
 def effect(random: np.random.Generator, x: np.ndarray) -> np.ndarray:
@@ -35,7 +35,7 @@ def effect(random: np.random.Generator, x: np.ndarray) -> np.ndarray:
     The noise is from a twentieth to five times the signal. In the published generator it is nearly
     always the larger, and a network trained on that misreads clean mechanisms.
     """
-    size = _spline(x, random.uniform(0, 5, random.integers(4, 6)))
+    size = spline(x, random.uniform(0, 5, random.integers(4, 6)))
     noise = standardised(size * random.normal(size=len(x))) * 10 ** random.uniform(-1.3, 0.7)
     return standardised(mechanism(random, x) + noise)
 

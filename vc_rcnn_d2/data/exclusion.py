@@ -1,5 +1,6 @@
 """Keeping a downstream task's test images out of training."""
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,16 +12,22 @@ from .datasets import Dataset
 
 
 def without_listed(dataset: Dataset, path: Path) -> Dataset:
-    """An entry is an id where the dataset has that id, and otherwise a file's name.
+    is_listed = listed_in(path, {image.key for image in dataset.images})
+    return replace(
+        dataset, images=[one for one in dataset.images if not is_listed(one.key, one.path)]
+    )
+
+
+def listed_in(path: Path, keys: Collection[str]) -> Callable[[str, str], bool]:
+    """A test of an image's key and file. An entry is an id if among `keys`, and otherwise a name.
 
     COCO's names also spell their id, which finds an image whose file has been renamed.
     """
-    listed, keys = _read_entries(path), {image.key for image in dataset.images}
+    listed = _read_entries(path)
     coco_ids = {key_of_name(one) for one in listed if key_of_name(one) != without_image_suffix(one)}
-    ids = (listed | coco_ids) & keys
-    names = {_name(one) for one in listed - ids}
-    rest = [one for one in dataset.images if one.key not in ids and _name(one.path) not in names]
-    return replace(dataset, images=rest)
+    ids = (listed | coco_ids).intersection(keys)
+    names = {bare_name(one) for one in listed - ids}
+    return lambda key, file: key in ids or bare_name(file) in names
 
 
 def _read_entries(path: Path) -> set[str]:
@@ -41,5 +48,5 @@ def _read_entries(path: Path) -> set[str]:
     return listed
 
 
-def _name(path: str) -> str:
+def bare_name(path: str) -> str:
     return key_of_name(path.replace("\\", "/").rpartition("/")[2]).casefold()

@@ -12,6 +12,7 @@ from ..common.files import pin_settings, read_json, write_json
 from ..common.intervals import seed_table
 from ..stores import Store
 from ..stores.writing.state import training_images
+from .hallucination import Chair
 from .loop import batches, fit, predict
 from .regions import RegionReader
 from .settings import SETTINGS
@@ -25,6 +26,7 @@ class Comparison:
     model: str
     stores: Mapping[str, Store]
     output: Path
+    chair: Chair | None = None
 
     @property
     def folder(self) -> Path:
@@ -35,7 +37,7 @@ class Comparison:
         return standardise(self.stores, self.task.training, self.task.test)
 
     def run(self, settings: Sequence[str], seeds: Sequence[int]) -> str:
-        scores = {(one, seed): self._scores(one, seed) for seed in seeds for one in settings}
+        scores = {(one, seed): self.scores(one, seed) for seed in seeds for one in settings}
         columns = list(scores[settings[0], seeds[0]])
         if not columns:
             return f"The test set has no answers. Upload each results.json in {self.folder}."
@@ -62,7 +64,8 @@ class Comparison:
     def _fit(self, setting: str, seed: int, reader: RegionReader) -> nn.Module:
         return fit(self.task, self.model, reader, seed, self._folder(setting, seed) / "model.pth")
 
-    def _scores(self, setting: str, seed: int) -> dict[str, float]:
+    def scores(self, setting: str, seed: int) -> dict[str, float]:
+        """Trains the model, unless that has been done."""
         folder = self._folder(setting, seed)
         pin_settings(folder / "settings.json", self._identity(setting))
         if not (folder / "scores.json").exists():
@@ -71,7 +74,8 @@ class Comparison:
             results = predict(self.task, self._fit(setting, seed, training), test)
             write_json(folder / "results.json", results)
             write_json(folder / "scores.json", self.task.score(results))
-        return read_json(folder / "scores.json")
+        invented = self.chair(read_json(folder / "results.json")) if self.chair else {}
+        return read_json(folder / "scores.json") | invented
 
     def _identity(self, setting: str) -> dict[str, object]:
         texts = hashlib.sha256(ascii([self.task.training, self.task.test]).encode()).hexdigest()

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..common.devices import available_device, reuse_freed_memory
 from ..common.errors import InputError, reading
 from ..common.files import StrPath
+from ..confounders.tables import Tables
 from ..data.images import ImageLike, Size, load_image
 from ..data.preparation import Preparation, Prepared
 from ..kernels.convolution import FusedConvolutions
@@ -28,8 +29,9 @@ from ..modeling.backbones.resnet_int8 import (
     uncalibrated,
 )
 from ..stores.record import as_boxes
-from ..weights import load_trained
+from ..weights import TrainedModel, load_trained
 from .batch import Batch, Batching
+from .prediction import Prediction
 
 PRECISIONS = (*DTYPES, "int8")
 # A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do at once.
@@ -55,6 +57,8 @@ class FeatureExtractor:
         """Takes `model` over and converts it for inference; `of_copy` leaves it as it is."""
         self.device = available_device(device)
         self.precision = resolve_precision(precision, self.device, PRECISIONS)
+        self.class_names: list[str] = []
+        self.tables: Tables | None = None
         self.agreement: tuple[float, float] | None = None  # int8's mean and lowest cosine
         self.dtype = DTYPES.get(self.precision, DTYPES[native_precision(self.device)])
         self.preparation = Preparation.from_config(cfg)
@@ -92,7 +96,16 @@ class FeatureExtractor:
             config_file: for the box features of a Detectron2 detector, its config.
         """
         trained = load_trained(path, config_file)
-        return cls(trained.model, trained.cfg, precision, device)
+        return cls.of_trained(trained, precision, device)
+
+    @classmethod
+    def of_trained(
+        cls, trained: TrainedModel, precision: str = "auto", device: str | None = None
+    ) -> "FeatureExtractor":
+        extractor = cls(trained.model, trained.cfg, precision, device)
+        extractor.class_names = trained.description.class_names if trained.description else []
+        extractor.tables = trained.tables
+        return extractor
 
     @classmethod
     def of_copy(cls, model: GeneralizedRCNN, cfg: CfgNode, precision: str) -> "FeatureExtractor":
@@ -113,6 +126,21 @@ class FeatureExtractor:
         if len(images) != len(boxes):
             raise InputError(f"There are {len(images)} images and {len(boxes)} sets of boxes.")
         return self.extract_prepared(list(map(self.prepare, images, boxes)))
+
+    @torch.no_grad()
+    def predict(self, image: ImageLike, boxes: Any) -> Prediction:
+        """What each box is, what is usually seen with it, and what remains of that when adjusted.
+
+        The arguments are those of calling the extractor.
+        """
+        if not self.class_names:
+            raise InputError(
+                "These weights give features only. Predictions need a trained VC R-CNN."
+            )
+        logits = self.model.roi_heads.self_predictor(
+            torch.from_numpy(self(image, boxes)).to(self.device)
+        )
+        return Prediction(self.class_names, logits.float().softmax(1).cpu().numpy(), self.tables)
 
     def calibrate(self, images: Sequence[ImageLike], boxes: Sequence[Any]) -> Statistics:
         """Set int8 up from a few dozen typical images; keep the result for `use_calibration`.

@@ -27,7 +27,7 @@ class Warmup(HookBase):
         heads.warming_up = trainer.iter < trainer.warmup_steps
         if trainer.iter == trainer.warmup_steps:
             self._saved, classes = False, [image.classes for image in dataset.images]
-            data = TrainingData(dataset.class_names, classes, self._features)
+            data = TrainingData(dataset.class_names, classes, self._features, trainer.run.tables)
             trainer.dropped_pairs = heads.context_predictor.prepare(data)
 
     def _features(self) -> Iterator[tuple[int, np.ndarray]]:

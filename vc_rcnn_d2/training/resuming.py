@@ -4,10 +4,9 @@ import hashlib
 from operator import attrgetter
 from typing import Any
 
-from detectron2.config import CfgNode
-
 from ..common.errors import InputError, listing
 from ..data.datasets import Dataset
+from ..stores.provenance import checksum
 from .run import Run
 
 # Rates and lengths may change.
@@ -34,12 +33,14 @@ def saved_state(run: Run) -> dict[str, Any]:
     return run.weights.training_state
 
 
-def checked_identity(cfg: CfgNode, dataset: Dataset, saved: dict[str, Any]) -> dict[str, Any]:
+def checked_identity(run: Run, dataset: Dataset, saved: dict[str, Any]) -> dict[str, Any]:
+    cfg = run.cfg
     labels = hashlib.sha256(repr(dataset.class_names).encode())
     for image in dataset.images:
         labels.update(image.key.encode() + image.boxes.tobytes() + image.classes.tobytes())
     identity = {key: attrgetter(key)(cfg) for key in _FIXED_KEYS}
     identity["training data"] = labels.hexdigest()[:16]
+    identity["the tables' labels"] = checksum(run.tables.together) if run.tables else None
 
     before = saved.get("identity", identity)
     if changed := [f"{key} was {was}" for key, was in before.items() if identity[key] != was]:

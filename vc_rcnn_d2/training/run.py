@@ -10,6 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN, build_model
 
 from ..common.errors import InputError, reading
+from ..confounders.tables import Tables
 from ..data.datasets import Dataset
 from ..dictionary import Dictionary
 from ..modeling import family_of
@@ -24,6 +25,7 @@ from ..weights.parts import (
 )
 from .checkpoints import RESULTS, evaluation_folder, last_checkpoint
 from .resolving import resolve_config
+from .tables import tables_of
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class Run:
     weights: Weights | None
     resumed: bool
     dictionary: Dictionary | None
+    tables: Tables | None = None
     data_files: dict[str, object] = field(default_factory=dict)
 
     def build_model(self) -> GeneralizedRCNN:
@@ -88,9 +91,16 @@ class Run:
 
 
 def plan_run(
-    cfg: CfgNode, training: Dataset | None, validation: Sequence[Dataset] = (), resume: bool = False
+    cfg: CfgNode,
+    training: Dataset | None,
+    validation: Sequence[Dataset] = (),
+    resume: bool = False,
+    tables: Tables | None = None,
 ) -> Run:
-    """With no `training`, the run only evaluates. Every process of a run must call this."""
+    """With no `training`, the run only evaluates. Every process of a run must call this.
+
+    By default the `tables` come from the training images.
+    """
     last = last_checkpoint(Path(cfg.OUTPUT_DIR))
     if last and training is not None and not resume:
         raise InputError(
@@ -123,4 +133,5 @@ def plan_run(
     dictionary, vc = None, cfg.MODEL.VC
     if vc.DICTIONARY:
         dictionary = Dictionary.load(vc.DICTIONARY, vc.PRIOR).ordered_as(class_names, vc.DICTIONARY)
-    return Run(cfg, class_names, training, aligned, weights, resumed, dictionary)
+    tables = tables or (tables_of(training) if training else None)
+    return Run(cfg, class_names, training, aligned, weights, resumed, dictionary, tables)

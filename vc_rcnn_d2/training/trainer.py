@@ -41,7 +41,7 @@ class VCTrainer(DefaultTrainer):
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise InputError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
         saved = saved_state(run)
-        self.identity = checked_identity(cfg, self.dataset, saved)
+        self.identity = checked_identity(run, self.dataset, saved)
         self.start_iter, self.max_iter = saved.get("steps_done", 0), cfg.SOLVER.MAX_ITER
         self.precision = training_precision(cfg)
         self.stopping = self._signalled = False
@@ -142,7 +142,9 @@ class VCTrainer(DefaultTrainer):
         keep_checkpoint(
             Path(self.cfg.OUTPUT_DIR),
             name,
-            lambda path: save_checkpoint(path, self.network, self.description, state),
+            lambda path: save_checkpoint(
+                path, self.network, self.description, state, self.run.tables
+            ),
             self.cfg.SOLVER.CHECKPOINTS_KEPT,
         )
         logger.info(f"Saved {Path(self.cfg.OUTPUT_DIR, name)}")

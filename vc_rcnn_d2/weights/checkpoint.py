@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
@@ -12,9 +13,10 @@ from ..common.errors import MISSHAPEN, reading
 from ..common.files import check_format_version
 from ..common.tensors import save_tensors
 from ..config import default_config
+from ..confounders.tables import Tables
 
 FORMAT_VERSION = 1
-DESCRIPTION_KEY = "vc_rcnn"
+DESCRIPTION_KEY, TABLES = "vc_rcnn", "tables"
 
 
 @dataclass
@@ -59,13 +61,28 @@ def portable_state(model: nn.Module) -> dict[str, Tensor]:
     return state
 
 
+def table_tensors(tables: Tables) -> dict[str, Tensor]:
+    return {f"{TABLES}.{name}": torch.tensor(array) for name, array in tables._asdict().items()}
+
+
+def take_tables(tensors: dict[str, Tensor]) -> Tables | None:
+    """Removes from `tensors` what `table_tensors` gave."""
+    keys = [f"{TABLES}.{name}" for name in Tables._fields]
+    return (
+        Tables(*(tensors.pop(key).numpy().copy() for key in keys)) if keys[0] in tensors else None
+    )
+
+
 def save_checkpoint(
     path: Path,
     model: nn.Module,
     description: Description,
     training_state: dict[str, Any] | None = None,
+    tables: Tables | None = None,
 ) -> None:
     content = {"model": portable_state(model), DESCRIPTION_KEY: description.to_plain()}
+    if tables is not None:
+        content[TABLES] = table_tensors(tables)
     if training_state is not None:
         content["training"] = training_state
     save_tensors(path, content)

@@ -12,7 +12,7 @@ from ..common.errors import InputError
 from ..common.files import UNFINISHED, write_json
 from ..common.hub import HUB_CONFIG, HUB_WEIGHTS
 from ..modeling import family_of
-from .checkpoint import DESCRIPTION_KEY, portable_state
+from .checkpoint import DESCRIPTION_KEY, portable_state, table_tensors
 from .fitting import TrainedModel
 from .parts import REBUILDING
 
@@ -64,6 +64,7 @@ def export(trained: TrainedModel, folder: Path) -> None:
         classes=re.sub(r"([\\`*_\[\]|])", r"\\\1", html.escape(names, quote=False)),
     )
     state = {k: v for k, v in portable_state(trained.model).items() if not k.startswith(REBUILDING)}
+    state |= table_tensors(trained.tables) if trained.tables else {}
     plain = description.to_plain()
     plain["config"]["MODEL"].get("VC", {}).pop("REBUILDING_WEIGHT", None)
     scratch = folder.absolute().with_name(f".{uuid.uuid4().hex}{UNFINISHED}")

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ..common.errors import InputError, listing, reading
 from ..common.files import StrPath
 from ..config import load_config, override
+from ..confounders.tables import Tables
 from ..modeling import family_of
 from .checkpoint import Description
 from .fingerprints import feature_settings, fingerprint
@@ -69,6 +70,7 @@ class TrainedModel:
     model: GeneralizedRCNN
     cfg: CfgNode
     description: Description | None
+    tables: Tables | None = None
 
     def fingerprint(self) -> str:
         """A hash of all that decides a feature, whichever file it came in."""
@@ -123,4 +125,4 @@ def load_trained(name: StrPath, config_file: StrPath | None = None) -> TrainedMo
     with reading(f"The architecture of {name}", remedy, AssertionError), _WithoutInitialisation():
         model = build_model(cfg)
     load_into(model, weights, parts)
-    return TrainedModel(model.eval(), cfg, weights.description)
+    return TrainedModel(model.eval(), cfg, weights.description, weights.tables)

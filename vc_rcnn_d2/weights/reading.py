@@ -19,7 +19,7 @@ from ..common.pickles import unpickle
 from ..config.recipes import silence_iopath
 from ..modeling import family_of
 from . import authors, imagenet
-from .checkpoint import DESCRIPTION_KEY, Description
+from .checkpoint import DESCRIPTION_KEY, TABLES, Description, take_tables
 from .weights import Weights
 
 _SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors", ".ckpt")
@@ -48,12 +48,13 @@ def read_weights(name: StrPath) -> Weights:
             for key, value in (inner or content).items()
             if hasattr(value, "shape")
         }
+        tables = take_tables(content.get(TABLES, state))  # An export holds them among its weights.
 
     if DESCRIPTION_KEY in content:
         description = Description.from_plain(content[DESCRIPTION_KEY], source)
         cfg = description.to_config()
         settings = {key: attrgetter(key)(cfg) for key in (*_INHERITED, *family_of(cfg).inherited)}
-        return Weights(source, state, settings, description, content.get("training"))
+        return Weights(source, state, settings, description, content.get("training"), tables)
     if authors.recognises(state):
         return authors.convert(source, state)
     if any(key.startswith(("backbone.", "roi_heads.")) for key in state):

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..confounders.tables import Tables
 from .checkpoint import Description
 
 
@@ -16,3 +17,4 @@ class Weights:
     settings: dict[str, Any] = field(default_factory=dict)
     description: Description | None = None  # Where the weights are a whole VC R-CNN
     training_state: dict[str, Any] | None = None
+    tables: Tables | None = None

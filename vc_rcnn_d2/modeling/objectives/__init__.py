@@ -1,6 +1,6 @@
 """One module for each context objective. Importing a module registers it."""
 
-from . import correlation, intervention  # noqa: F401
+from . import backdoor, correlation, intervention, presence  # noqa: F401
 from .objective import DroppedPairs, Objective, TrainingData, objective_named, register_objective
 
 __all__ = ["DroppedPairs", "Objective", "TrainingData", "objective_named", "register_objective"]

@@ -32,7 +32,7 @@ class CausalIntervention(Correlation):
         """`collider_share` of all pairs are left out of the loss, as chosen by NCC."""
         attention = Intervention(feature_dim, num_classes, attention_dim)
         super().__init__(feature_dim, num_classes, attention)
-        self._collider_share, self._has_dictionary = collider_share, False
+        self._collider_share = collider_share
         if dictionary is not None:
             self.set_dictionary(dictionary)
 
@@ -64,7 +64,6 @@ class CausalIntervention(Correlation):
     def forget_data(self) -> None:
         self.intervention.dictionary.zero_()
         self.intervention.prior.zero_()
-        self._has_dictionary = False
 
     def set_dictionary(self, dictionary: Dictionary) -> None:
         needed = tuple(self.intervention.dictionary.shape)
@@ -77,9 +76,7 @@ class CausalIntervention(Correlation):
         self.intervention.prior.copy_(torch.as_tensor(dictionary.prior))
 
     def lack(self) -> str | None:
-        # Remembered, since looking waits for the GPU.
-        self._has_dictionary = self._has_dictionary or bool(self.intervention.prior.any())
-        if self._has_dictionary:
+        if self._is_ready(self.intervention.prior):
             return None
         return (
             "The intervention has no dictionary. Set MODEL.VC.DICTIONARY to a file from "

@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ...common.errors import InputError
+from ...confounders.tables import Tables
 from ...dictionary import Dictionary
 from ..regions import Labels
 
@@ -19,10 +20,13 @@ class TrainingData(NamedTuple):
     classes: Sequence[np.ndarray]  # For each image, int64 (n,)
     # Starts a pass over this process's share of the images: their positions and float32 (n, d).
     features: Callable[[], Iterator[tuple[int, np.ndarray]]]
+    tables: Tables | None = None  # P(Y|X) and P(Y|do(X)), unless the classes are too many
 
 
 class Objective(nn.Module):
     """As it stands, it predicts no context. A subclass overrides what it needs."""
+
+    _seen, _filled = -1, False
 
     def __init__(self, feature_dim: int, num_classes: int, **options: Any) -> None:
         super().__init__()
@@ -49,6 +53,12 @@ class Objective(nn.Module):
     def lack(self) -> str | None:
         """What keeps it from giving a loss or scores, with the remedy."""
         return None
+
+    def _is_ready(self, buffer: Tensor) -> bool:
+        """Whether a buffer has been filled. The answer is kept, since looking waits for the GPU."""
+        if self._seen != buffer._version:
+            self._seen, self._filled = buffer._version, bool(buffer.any())
+        return self._filled
 
     def rate_factor(self, parameter: str, solver: CfgNode) -> float:
         """One of its own parameters' learning rate, as a multiple of the others'."""

@@ -1,3 +1,3 @@
 """One module for each format of boxes and labels. Importing a module registers it."""
 
-from . import coco, proposals  # noqa: F401
+from . import coco, label_lines, proposals  # noqa: F401

@@ -1,0 +1,84 @@
+"""`vc-rcnn predict`."""
+
+import argparse
+import json
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from ..common.errors import InputError
+from ..common.files import write_bytes
+from ..common.intervals import table
+from ..confounders.tables import LIMITS
+from ..data.images import load_image
+from ..extraction import FeatureExtractor
+from ..extraction.prediction import NO_TABLES, Prediction
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("photo", type=Path, metavar="PHOTO")
+    add("--weights", required=True, help="a checkpoint, an exported folder or a Hugging Face name")
+    where = "in pixels; may be repeated. By default, the whole picture"
+    add("--box", type=float, nargs=4, action="append", metavar=("X1", "Y1", "X2", "Y2"), help=where)
+    add("--draw", type=Path, metavar="PNG", help="draw the boxes, with both lists side by side")
+    add("--json", action="store_true", help="print every class's figures as JSON, and no table")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.draw and (
+        arguments.draw.suffix.lower() != ".png"
+        or arguments.draw.resolve() == arguments.photo.resolve()
+    ):
+        raise InputError("--draw needs a name that ends in .png, and is not the photograph's.")
+    extractor = FeatureExtractor.from_checkpoint(arguments.weights)
+    image = load_image(arguments.photo, use_exif=extractor.preparation.use_exif)
+    boxes = np.array(arguments.box or [[0, 0, *image.size]], np.float32)
+    answer = extractor.predict(image, boxes)
+    print(json.dumps(_plain(boxes, answer)) if arguments.json else _text(boxes, answer))
+    print(textwrap.fill(LIMITS if answer.tables else NO_TABLES, 100), file=sys.stderr)
+    if arguments.draw:
+        from ..analysis.drawing import draw_prediction  # matplotlib is slow to import.
+        from ..common.figures import png
+
+        write_bytes(arguments.draw, png(draw_prediction(image, boxes, answer)))
+        print(f"Wrote {arguments.draw}", file=sys.stderr)
+
+
+def _plain(boxes: np.ndarray, answer: Prediction) -> dict[str, object]:
+    arrays = {"boxes": boxes, "classes": answer.classes}
+    if tables := answer.tables:
+        arrays |= {"observed": answer.observed, "intervened": answer.intervened}
+        arrays |= {
+            "base_rates": tables.base_rates,
+            "support": tables.together[answer.classes.argmax(1)],
+        }
+    return {"class_names": answer.class_names} | {
+        name: one.tolist() for name, one in arrays.items()
+    }
+
+
+def _text(boxes: np.ndarray, answer: Prediction) -> str:
+    paragraphs = []
+    for box, (corners, chances) in enumerate(zip(boxes, answer.classes, strict=True)):
+        likeliest = [
+            at for at in np.argsort(-chances)[:3] if chances[at] >= min(0.05, chances.max())
+        ]
+        guesses = ", ".join(f"{answer.class_names[at]} {chances[at]:.0%}" for at in likeliest)
+        paragraphs.append(f"Box {box + 1} ({', '.join(f'{one:g}' for one in corners)}): {guesses}")
+        kinds = ("intervened", "observed") if answer.tables else ()
+        companions = {one for kind in kinds for one in answer.companions(box, kind, 4)}
+        rows = [
+            {
+                "class": one.name,
+                "usually": f"{one.base_rate:.1%}",
+                "seen with it": f"{one.observed:.1%} (×{one.lift('observed'):.1f})",
+                "after adjusting": f"{one.intervened:.1%} (×{one.lift('intervened'):.1f})",
+                "images with both": str(one.support),
+            }
+            for one in sorted(companions, key=lambda one: -one.lift("intervened"))
+        ]
+        paragraphs += [table(rows)] if rows else []
+    return "\n\n".join(paragraphs) + "\n"

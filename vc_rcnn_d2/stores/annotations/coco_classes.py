@@ -1,0 +1,13 @@
+"""The 80 classes of MS-COCO (Lin et al. 2014), by their ids, some of which are unused."""
+
+_BY_ID = (
+    ",person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,"
+    ",stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,"
+    "giraffe,,backpack,umbrella,,,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,"
+    "kite,baseball bat,baseball glove,skateboard,surfboard,tennis racket,bottle,,wine glass,cup,"
+    "fork,knife,spoon,bowl,banana,apple,sandwich,orange,broccoli,carrot,hot dog,pizza,donut,"
+    "cake,chair,couch,potted plant,bed,,dining table,,,toilet,,tv,laptop,mouse,remote,"
+    "keyboard,cell phone,microwave,oven,toaster,sink,refrigerator,,book,clock,vase,scissors,"
+    "teddy bear,hair drier,toothbrush"
+)
+COCO_CLASSES = {number: name for number, name in enumerate(_BY_ID.split(",")) if name}
