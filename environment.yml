@@ -14,7 +14,6 @@ dependencies:
   - numpy
   - pillow >=11
   - pyyaml
-  - huggingface_hub
   - jinja2
   - safetensors
   - scipy
@@ -27,6 +26,12 @@ dependencies:
   - pytest-xdist
   - ruff
   - pip:
+      - huggingface_hub
+      - onnxruntime
+      - onnxscript>=0.7.2
+      - pi-heif
+      - pillow-avif-plugin # conda-forge's Pillow reads no AVIF.
       - timm>=1.0.15
+      - transformers>=5
       - import-linter
       - pycocoevalcap # the "downstream" extra, for its tests

@@ -7,7 +7,15 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["vc_rcnn_d2*"]),
-    package_data={"vc_rcnn_d2": ["py.typed", "configs/*", "analysis/*.jinja", "downstream/*.txt"]},
+    package_data={
+        "vc_rcnn_d2": [
+            "py.typed",
+            "configs/*",
+            "analysis/*.jinja",
+            "downstream/*.txt",
+            "weights/shipped/*",
+        ]
+    },
     # These are enough to read, verify and convert stores. Detectron2 has no official pip package,
     # so it and torch come from the user's environment.
     install_requires=[
@@ -17,15 +25,18 @@ setup(
         "jinja2",
         "matplotlib",
         "numpy",
+        "pi-heif",
         "Pillow>=11",
+        "pillow-avif-plugin",
         "PyYAML",
         "safetensors",
         "scipy",
         "tqdm",
     ],
     extras_require={
-        "models": ["torch>=2.5,<2.13", "timm>=1.0.15"],
+        "models": ["torch>=2.5,<2.13", "timm>=1.0.15", "transformers>=5"],
         "detector": ["transformers", "timm"],
+        "onnx": ["onnx", "onnxscript>=0.7.2"],
         "downstream": ["pycocoevalcap"],
         "benchmark": ["openvino"],
     },

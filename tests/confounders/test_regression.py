@@ -34,8 +34,10 @@ def test_it_recovers_every_effect_that_can_be_adjusted(confounders, request):
     seed = request.node.callspec.indices["confounders"]
     graph = random_graph(np.random.default_rng(seed), confounders) if confounders else GRAPH
     effects, truth, pairs = estimated(graph, 20_000), graph.true_effects(), adjustable(graph)
-    assert np.abs(effects.p_intervened - truth)[pairs].max() < 0.05
-    assert np.abs(effects.p_observed - truth)[pairs].max() > 0.05
+    adjusted, observed = (
+        np.abs(one - truth)[pairs].max() for one in (effects.p_intervened, effects.p_observed)
+    )
+    assert adjusted < min(0.05, observed / 2)
 
 
 def test_observation_and_the_heuristic_miss_what_it_recovers():

@@ -231,3 +231,18 @@ def test_the_default_recipe_stays_clear_of_val2014_and_the_papers_is_named():
     paper = load_config("vc_R_101_FPN_paper_trainval.yaml")
     assert list(paper.DATASETS.TRAIN) == ["coco_2014_train", "coco_2014_val"]
     assert paper.MODEL == default.MODEL and paper.SOLVER == default.SOLVER
+
+
+def test_epochs_differ_in_order_and_half_of_the_images_are_flipped(scenes):
+    dataset = load_dataset(scenes, [scenes.with_name("images")])
+    settings = {"SOLVER.IMS_PER_BATCH": 1, "INPUT.MIN_SIZE_TRAIN": [96]}
+    count = sum(len(image.boxes) > 0 for image in dataset.images)
+    loader = training_loader(dataset, load_config("vc_R_101_FPN.yaml", words(QUICK | settings)))
+    drawn = [batch[0] for batch in islice(loader, 2 * count)]
+    first, second = np.reshape([one["image_id"] for one in drawn], (2, count)).tolist()
+    assert first != second and sorted(first) == sorted(second)
+    moved = [
+        (one["instances"].gt_boxes.tensor.numpy() != dataset.images[one["image_id"]].boxes).any()
+        for one in drawn
+    ]
+    assert 0.3 < np.mean(moved) < 0.7

@@ -36,6 +36,12 @@ def test_the_authors_resizing_truncates(height, wanted):
     assert Preparation(800, 1333, like_authors=True).resized((640, height)) == wanted
 
 
+def test_each_axis_of_a_box_follows_its_own_side():
+    pixels, boxes = Preparation(0, 0, size_multiple=50)(Image.fromarray(RGB), BOXES)
+    assert pixels.shape == (50, 100, 3)
+    np.testing.assert_allclose(boxes, BOXES * [100 / 80, 50 / 60, 100 / 80, 50 / 60])
+
+
 def test_a_flipped_box_covers_the_same_pixels():
     pixels, boxes = Preparation(0, 0, flip=True)(Image.fromarray(RGB), BOXES)
     x1, y1, x2, y2 = boxes[0].astype(int)

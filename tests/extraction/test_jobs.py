@@ -24,7 +24,7 @@ from layouts import LAYOUTS, tsv_line
 from torchvision.ops import box_iou
 
 from vc_rcnn_d2 import FeatureExtractor
-from vc_rcnn_d2.extraction.detectors import Selection
+from vc_rcnn_d2.extraction.detectors import Detections, Selection
 from vc_rcnn_d2.stores import FORMATS
 from vc_rcnn_d2.stores.writing.output import Output
 from vc_rcnn_d2.stores.writing.shard import Shard
@@ -258,7 +258,9 @@ def test_selection_keeps_distinct_confident_boxes_within_bounds():
     scores = torch.tensor([0.8, 0.9, 0.5, 0.1, 1.0])
     clipped = np.float32([[0, 0, 9, 9.1], [20, 20, 30, 50], [40, 40, 45, 45], [0, 0, 9, 9]])
     for bounds, count in [((1, 9), 2), ((1, 1), 1), ((3, 9), 3), ((4, 4), 4)]:
-        np.testing.assert_array_equal(Selection(*bounds)(boxes, scores, (50, 50)), clipped[:count])
+        np.testing.assert_array_equal(
+            Selection(*bounds)(Detections(boxes, scores, scores).inside((50, 50))), clipped[:count]
+        )
 
 
 def test_a_detector_finds_the_boxes_and_they_are_saved(detector, job, tmp_path):
@@ -273,14 +275,12 @@ def test_a_detector_finds_the_boxes_and_they_are_saved(detector, job, tmp_path):
 
 @pytest.mark.slow
 def test_a_hugging_face_detector_finds_the_zebras(checkpoint, tmp_path):
-    pytest.importorskip("transformers", reason='needs the "detector" extra')
     (tmp_path / "images").mkdir()
     shutil.copy(shared("data/coco-full-size/images/000000001818.jpg"), tmp_path / "images")
     command(
         "extract",
         weights=checkpoint,
         images=tmp_path / "images",
-        detector="facebook/detr-resnet-50",
         output=tmp_path / "out",
     )
     boxes = np.load(tmp_path / "out_boxes/1818.npy")

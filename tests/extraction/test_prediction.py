@@ -75,7 +75,7 @@ def test_a_prediction_is_the_posterior_times_the_checkpoints_tables(
 
 
 def test_companions_are_ranked_by_lift_and_need_support():
-    together = np.diag([100, 900, 50, 5])
+    together = np.diag([100, 700, 50, 5])
     together[0, 1:] = 95, 30, 4
     observed = np.float32([[1, 0.95, 0.3, 0.04]] * 4)
     tables = Tables(observed, np.float32([[1, 0.95, 0.02, 0.04]] * 4), together, np.array(1000))
@@ -84,7 +84,7 @@ def test_companions_are_ranked_by_lift_and_need_support():
         ("c", 30),
         ("b", 95),
     ]
-    assert [one.name for one in answer.companions(0, "intervened")] == ["b", "c"]
+    assert [one.name for one in answer.companions(0, "intervened")] == ["b"]
 
 
 def test_tables_come_from_a_larger_file_without_its_held_out_images(train, validation, tmp_path):

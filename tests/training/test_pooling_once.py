@@ -123,6 +123,18 @@ def test_pooling_and_training_resume_to_the_same_bits(
     assert f"{shards[2]} is damaged" in refusal(*train_frozen(tmp_path / "other", SOLVER__EPOCHS=9))
 
 
+def test_training_draws_every_view(train_frozen, tmp_path, monkeypatch):
+    views, read = [], pooled.PooledRegions.read
+
+    def spy(regions, images):
+        views.extend(view for _, view in images)
+        return read(regions, images)
+
+    monkeypatch.setattr(pooled.PooledRegions, "read", spy)
+    command(*train_frozen(tmp_path, INPUT__VIEWS=3))
+    assert np.bincount(views, minlength=3).min() > len(views) / 6
+
+
 def test_a_disk_that_is_too_small_is_refused_before_any_pooling(
     train_frozen, seen, tmp_path, monkeypatch
 ):

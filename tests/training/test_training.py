@@ -25,7 +25,7 @@ from interruptions import REFUSED, interrupt, start
 from vc_rcnn_d2 import FeatureExtractor, InputError
 from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.datasets import load_dataset
-from vc_rcnn_d2.training import plan_run
+from vc_rcnn_d2.training import VCTrainer, plan_run
 
 
 @pytest.mark.slow
@@ -270,3 +270,18 @@ def test_a_runs_config_is_resolved_once_and_frozen(scenes):
     run = plan_run(given, load_dataset(scenes, [scenes.parent]))
     assert run.cfg.is_frozen() and run.cfg.SEED >= 0 and run.cfg.MODEL.ROI_HEADS.NUM_CLASSES == 6
     assert given.dump() == before
+
+
+def test_the_trunk_and_the_attention_have_their_own_rates(scenes):
+    cfg = load_config("vc_R_18_FPN_scenes.yaml", ["SOLVER.TRUNK_LR_FACTOR", "0.5"])
+    run = plan_run(cfg, load_dataset(scenes, [scenes.parent]))
+    model = run.build_model()
+    groups = VCTrainer.build_optimizer(run.cfg, model).param_groups
+    rates = {one: group["lr"] / cfg.SOLVER.BASE_LR for group in groups for one in group["params"]}
+    heads = model.roi_heads
+    layers = (
+        model.backbone.bottom_up.stem.conv1,
+        heads.context_predictor.intervention.query,
+        heads.box_head.fc1,
+    )
+    assert [rates[layer.weight] for layer in layers] == pytest.approx([0.5, 0.03, 1])

@@ -125,6 +125,12 @@ def test_an_export_is_the_same_model(checkpoint, tmp_path):
         for one in (tmp_path / "hub", checkpoint)
     )
     np.testing.assert_array_equal(found, wanted)
+    assert "from vc_rcnn_d2 import FeatureExtractor" in (tmp_path / "hub/README.md").read_text()
+    command("export", weights=checkpoint, output=tmp_path / "one.safetensors")
+    assert (
+        load_trained(tmp_path / "one.safetensors").fingerprint()
+        == load_trained(checkpoint).fingerprint()
+    )
     assert "not empty" in refusal("export", weights=checkpoint, output=tmp_path / "hub")
 
 

@@ -10,64 +10,71 @@ from ..extraction.prediction import Prediction
 from .figures import INTERVENED, OBSERVED
 
 COLOURS = ("#c0392b", "#1e7f4a", "#8e44ad", "#0b7f86", "#b0306f", "#4d5560")
-_COMPANIONS = 4
-_LISTS = {"observed": ("Seen with it", OBSERVED), "intervened": ("After adjusting", INTERVENED)}
+_COMPANIONS, _ROW_INCHES = 4, 1.3
+_LISTS = {"observed": OBSERVED, "intervened": INTERVENED}
 
 
 def draw_prediction(image: Image.Image, boxes: np.ndarray, answer: Prediction) -> Figure:
-    """Every box is drawn, and the first few get their lists."""
-    listed = min(len(boxes), len(COLOURS)) if answer.tables else 0
-    height = max(1.35 * listed + 0.3, min(5.5 * image.height / image.width, 7))
+    """Every box is drawn, and the first few classes get their lists."""
+    listed = answer.one_of_each_class()[: len(COLOURS)] if answer.tables else []
+    height = max(_ROW_INCHES * len(listed) + 0.6, min(5.5 * image.height / image.width, 6))
     figure = Figure((11.5 if listed else 5.5, height), layout="constrained")
     parts = figure.subfigures(1, 2 if listed else 1, squeeze=False)[0]
-    axes = parts[0].subplots()
+    names = [answer.class_names[number][:24] for number in answer.classes.argmax(1)]
+    titles = [
+        f"{name} {chance:.0%}" for name, chance in zip(names, answer.classes.max(1), strict=True)
+    ]
+    _draw_boxes(parts[0].subplots(), image, boxes.clip(0, image.size * 2), titles)
+    if not listed:
+        return figure
+    rows = max(len(listed), int((height - 0.6) / _ROW_INCHES))
+    grid = parts[1].subplots(rows, 2, squeeze=False, sharex="row")
+    for box, row in zip(listed, grid, strict=False):
+        for kind, axes in zip(_LISTS, row, strict=True):
+            _draw_list(axes, answer, box, kind)
+        title = {"color": COLOURS[box % len(COLOURS)], "weight": "bold", "size": 10}
+        row[0].set_title(f"Seen with {names[box]}", loc="left", parse_math=False, **title)
+        row[1].set_title("After adjusting", loc="left", **title)
+    for axes in grid[len(listed) :].flat:
+        axes.set_axis_off()
+    parts[1].supxlabel(
+        "The chance of each class, and how many times its usual chance that is", size=9
+    )
+    return figure
+
+
+def _draw_boxes(axes: Axes, image: Image.Image, boxes: np.ndarray, titles: list[str]) -> None:
     axes.imshow(image)
     axes.set_axis_off()
-    titles = [
-        f"{box + 1} {answer.class_names[chances.argmax()]} {chances.max():.0%}"
-        for box, chances in enumerate(answer.classes)
-    ]
-    for box, (x1, y1, x2, y2) in enumerate(boxes.clip(0, image.size * 2)):
+    axes.set_anchor("N")
+    for box, (x1, y1, x2, y2) in enumerate(boxes):
         colour = COLOURS[box % len(COLOURS)]
         axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, ec=colour, lw=2))
-        tag = {"facecolor": colour, "linewidth": 0, "pad": 1.5}
-        label = axes.text(
-            x1,
+        is_at_right, is_at_top = x1 > 0.7 * image.width, y1 < 0.05 * image.height
+        tag = axes.text(
+            x2 if is_at_right else x1,
             y1,
             titles[box],
             color="white",
             size=9,
-            va="bottom",
-            bbox=tag,
+            ha="right" if is_at_right else "left",
+            va="top" if is_at_top else "bottom",
+            bbox={"facecolor": colour, "linewidth": 0, "pad": 1.5},
             parse_math=False,
-            clip_on=False,
         )
-        label.set_in_layout(False)
-        label.set_verticalalignment("top" if y1 < 0.05 * image.height else "bottom")
-    if listed:
-        grid = parts[1].subplots(listed, 2, squeeze=False, sharex="row")
-        for box, row in enumerate(grid):
-            for kind, own in zip(_LISTS, row, strict=True):
-                _draw_list(own, answer, box, kind)
-            row[0].set_ylabel(
-                titles[box], color=COLOURS[box], weight="bold", size=9, parse_math=False
-            )
-        for (heading, colour), own in zip(_LISTS.values(), grid[0], strict=True):
-            own.set_title(heading, color=colour, weight="bold", size=10, loc="left")
-        parts[1].supxlabel(
-            "The chance of each class, and how many times its usual chance that is", size=9
-        )
-    return figure
+        tag.set_in_layout(False)
 
 
 def _draw_list(axes: Axes, answer: Prediction, box: int, kind: str) -> None:
     companions = answer.companions(box, kind, _COMPANIONS)
     places = range(len(companions))
-    bars = axes.barh(places, [one.lift(kind) for one in companions], 0.7, color=_LISTS[kind][1])
+    bars = axes.barh(places, [one.lift(kind) for one in companions], 0.7, color=_LISTS[kind])
     axes.bar_label(
         bars, [f" {getattr(one, kind):.0%}, ×{one.lift(kind):.1f}" for one in companions], size=8
     )
     axes.set_yticks(places, [one.name[:20] for one in companions], parse_math=False, size=9)
     axes.set(xticks=[], ylim=(_COMPANIONS - 0.4, -0.6), xmargin=0.7)
+    if not companions:
+        axes.text(0.04, 0.85, "Nothing above its usual chance", size=9, transform=axes.transAxes)
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

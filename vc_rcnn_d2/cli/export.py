@@ -6,12 +6,19 @@ from pathlib import Path
 from ..common.errors import InputError
 from ..weights import load_trained
 from ..weights.export import export
-from . import datasets
+from ..weights.onnx_graph import export_onnx
+from . import datasets, models
+from .parser import refuse_idle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--weights", required=True, help="our checkpoint, or the authors'")
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder")
+    models.add_weights(parser)
+    parser.add_argument(
+        "--output", type=Path, required=True, help="a new folder, or a .safetensors or .onnx file"
+    )
+    parser.add_argument(
+        "--format", choices=["safetensors", "onnx"], help="by default, by the suffix"
+    )
     datasets.add_labels(parser)
     datasets.add_exclusions(parser)
 
@@ -24,5 +31,12 @@ def run(arguments: argparse.Namespace) -> None:
     trained.tables = (
         datasets.tables(arguments, trained.description.class_names, []) or trained.tables
     )
-    export(trained, arguments.output)
-    print(f"Wrote {arguments.output}. Publish it with `hf upload YOUR/NAME {arguments.output}`.")
+    if (arguments.format or arguments.output.suffix.lower()[1:]) == "onnx":
+        refuse_idle(arguments, "labels", because="for ONNX, which holds no tables")
+        export_onnx(trained, arguments.output)
+    else:
+        export(trained, arguments.output)
+    publish = (
+        f" Publish it with `hf upload YOUR/NAME {arguments.output}`." * arguments.output.is_dir()
+    )
+    print(f"Wrote {arguments.output}.{publish}")

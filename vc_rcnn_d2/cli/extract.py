@@ -15,25 +15,26 @@ from ..extraction.extractor import PRECISIONS
 from ..extraction.job import Extraction
 from ..stores.writing.job import Outcome
 from ..stores.writing.shard import WHOLE, Shard
-from . import options, outputs
+from . import models, options, outputs
 from .parser import refuse_idle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, add_paths = parser.add_argument, options.path_lists(parser)
-    add("--weights", required=True, help="a checkpoint, an exported folder or a Hugging Face name")
+    models.add_weights(parser)
     add("--config-file", type=Path, metavar="YAML", help="only for other models' features")
     add_paths("--images", required=True, metavar="DIR")
-    origin = parser.add_mutually_exclusive_group(required=True)
+    origin = parser.add_mutually_exclusive_group()
     options.path_lists(origin)("--boxes", metavar="SOURCE", help="in any format")
-    origin.add_argument("--detector", help="a Hugging Face detector, or a Detectron2 one's weights")
+    cells = "use the N x N cells of each picture as its boxes; 1 is the whole picture"
+    origin.add_argument("--grid", type=options.positive, nargs="+", metavar="N", help=cells)
+    models.add_detector(parser, origin)
     outputs.add_arguments(parser)
     joining = "put base features first: those of STORE, or by default those in the box source"
     add_paths("--join", nargs="*", metavar="STORE", help=joining)
     options.add_box_format(parser)
     options.add_pair_by(parser)
     add("--precision", choices=["auto", *PRECISIONS], default="auto")
-    add("--detector-config", type=Path, metavar="YAML", help="the Detectron2 detector's config")
     add("--num-boxes", type=_box_range, default="10:100", help="N, or MIN:MAX; default 10:100")
     add("--score-threshold", type=float, default=0.2, help="decides the count between MIN and MAX")
     add("--shard", type=_shard, default=WHOLE, metavar="K/N", help="do part K of N, counted from 0")
@@ -64,15 +65,15 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _extraction(arguments: argparse.Namespace) -> Extraction:
-    if arguments.detector and arguments.join is not None:
-        raise InputError("--join needs the base features' boxes. Give --boxes, not --detector.")
+    if not arguments.boxes and arguments.join is not None:
+        raise InputError("--join needs the base features' boxes. Give them as --boxes.")
     if (arguments.workers or 0) < 0:
         raise InputError("--workers must be at least 0.")
-    if arguments.detector:
-        refuse_idle(arguments, "box_format", because="with --detector")
-    else:
+    if not arguments.boxes:
+        refuse_idle(arguments, "box_format", because="without --boxes")
+    if arguments.boxes or arguments.grid:
         finding = "num_boxes", "score_threshold", "detector_config"
-        refuse_idle(arguments, *finding, because="with --boxes, which are all used")
+        refuse_idle(arguments, *finding, because="where no detector runs")
     if not arguments.join:
         refuse_idle(arguments, "pair_by", because="without --join STORE")
     arguments.format = outputs.chosen_format(arguments)

@@ -14,15 +14,24 @@ from ..common.intervals import table
 from ..confounders.tables import LIMITS
 from ..data.images import load_image
 from ..extraction import FeatureExtractor
+from ..extraction.detectors import Detections, load_detector
 from ..extraction.prediction import NO_TABLES, Prediction
+from . import models
+from .parser import refuse_idle
+
+_MOST_BOXES, _LIKELY = 5, 0.7
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("photo", type=Path, metavar="PHOTO")
-    add("--weights", required=True, help="a checkpoint, an exported folder or a Hugging Face name")
-    where = "in pixels; may be repeated. By default, the whole picture"
-    add("--box", type=float, nargs=4, action="append", metavar=("X1", "Y1", "X2", "Y2"), help=where)
+    models.add_weights(parser)
+    where = "in pixels; may be repeated. By default, the detector finds them"
+    origin = parser.add_mutually_exclusive_group()
+    origin.add_argument(
+        "--box", type=float, nargs=4, action="append", metavar=("X1", "Y1", "X2", "Y2"), help=where
+    )
+    models.add_detector(parser, origin)
     add("--draw", type=Path, metavar="PNG", help="draw the boxes, with both lists side by side")
     add("--json", action="store_true", help="print every class's figures as JSON, and no table")
 
@@ -35,7 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--draw needs a name that ends in .png, and is not the photograph's.")
     extractor = FeatureExtractor.from_checkpoint(arguments.weights)
     image = load_image(arguments.photo, use_exif=extractor.preparation.use_exif)
-    boxes = np.array(arguments.box or [[0, 0, *image.size]], np.float32)
+    if arguments.box:
+        refuse_idle(arguments, "detector_config", because="with --box")
+        boxes = np.array(arguments.box, np.float32)
+    else:
+        detector = load_detector(arguments.detector, arguments.detector_config, extractor.device)
+        boxes = _varied(detector(image).confident(_LIKELY), image.size)
     answer = extractor.predict(image, boxes)
     print(json.dumps(_plain(boxes, answer)) if arguments.json else _text(boxes, answer))
     print(textwrap.fill(LIMITS if answer.tables else NO_TABLES, 100), file=sys.stderr)
@@ -45,6 +59,19 @@ def run(arguments: argparse.Namespace) -> None:
 
         write_bytes(arguments.draw, png(draw_prediction(image, boxes, answer)))
         print(f"Wrote {arguments.draw}", file=sys.stderr)
+
+
+def _varied(found: Detections, size: tuple[int, int]) -> np.ndarray:
+    """A few boxes, large ones first, and one of each class before any second."""
+    if not len(found.boxes):
+        print(
+            "The detector is sure of no object, so the box is the whole picture.", file=sys.stderr
+        )
+        return np.array([[0, 0, *size]], np.float32)
+    by_area = (found.boxes[:, 2:] - found.boxes[:, :2]).prod(1).argsort(descending=True)
+    labels = found.labels[by_area]
+    earlier = (labels[:, None] == labels).tril().sum(1)
+    return found.boxes[by_area[earlier.argsort(stable=True)][:_MOST_BOXES]].round().numpy()
 
 
 def _plain(boxes: np.ndarray, answer: Prediction) -> dict[str, object]:
@@ -61,14 +88,14 @@ def _plain(boxes: np.ndarray, answer: Prediction) -> dict[str, object]:
 
 
 def _text(boxes: np.ndarray, answer: Prediction) -> str:
-    paragraphs = []
+    paragraphs, listed = [], answer.one_of_each_class()
     for box, (corners, chances) in enumerate(zip(boxes, answer.classes, strict=True)):
         likeliest = [
             at for at in np.argsort(-chances)[:3] if chances[at] >= min(0.05, chances.max())
         ]
         guesses = ", ".join(f"{answer.class_names[at]} {chances[at]:.0%}" for at in likeliest)
         paragraphs.append(f"Box {box + 1} ({', '.join(f'{one:g}' for one in corners)}): {guesses}")
-        kinds = ("intervened", "observed") if answer.tables else ()
+        kinds = ("intervened", "observed") if answer.tables and box in listed else ()
         companions = {one for kind in kinds for one in answer.companions(box, kind, 4)}
         rows = [
             {

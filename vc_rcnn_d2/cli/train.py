@@ -3,12 +3,18 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+
+from detectron2.utils import comm
 
 from ..common.devices import available_device
 from ..common.distributed import launch, torchrun_ranks
 from ..common.errors import InputError
 from ..config import load_config
 from ..training import Run, evaluate_run, plan_run, train
+from ..training.checkpoints import FINAL
+from ..weights import load_trained
+from ..weights.export import check_unused, export
 from . import datasets, options
 from .parser import refuse_idle
 
@@ -22,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     datasets.add_arguments(parser, "val")
     datasets.add_labels(parser)
     add("--output", metavar="DIR", help="the run's directory; by default the config's OUTPUT_DIR")
+    add("--export", type=Path, metavar="PATH", help="end by exporting the model, as `export` does")
     add("--num-gpus", type=options.positive, default=1, help="processes on each machine, CPUs too")
     add("--num-machines", type=options.positive, default=1)
     add("--machine-rank", type=int, default=0)
@@ -50,11 +57,13 @@ def run(arguments: argparse.Namespace) -> None:
         for dataset in validation:
             dataset.require_unseen(seen)
     if training is None:
-        refuse_idle(arguments, "labels", because="with --eval-only")
+        refuse_idle(arguments, "labels", "export", because="with --eval-only")
+    if arguments.export:
+        check_unused(arguments.export)
     tables = datasets.tables(arguments, training.class_names, validation) if training else None
     planning = partial(plan_run, cfg, training, validation, arguments.resume, tables)
     launch(
-        partial(_in_each_process, planning, datasets.data_files(arguments)),
+        partial(_in_each_process, planning, datasets.data_files(arguments), arguments.export),
         device=available_device(cfg.MODEL.DEVICE).type,
         processes=arguments.num_gpus,
         machines=arguments.num_machines,
@@ -63,7 +72,11 @@ def run(arguments: argparse.Namespace) -> None:
     )
 
 
-def _in_each_process(planning: Callable[[], Run], data_files: dict[str, object]) -> None:
+def _in_each_process(
+    planning: Callable[[], Run], data_files: dict[str, object], exported: Path | None
+) -> None:
     planned = planning()
     planned.data_files = data_files
     (evaluate_run if planned.training is None else train)(planned)
+    if exported and comm.is_main_process():
+        export(load_trained(Path(planned.cfg.OUTPUT_DIR, FINAL)), exported)

@@ -14,21 +14,21 @@ def is_hub_name(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
 
 
-def model_folder(name: str) -> Path:
-    """A folder with config.json and model.safetensors. Once there is one, the hub is not asked."""
-    short = Path(name).name
+def model_folder(name: str, *more: str) -> Path:
+    """A folder with config.json, model.safetensors and `more`. The hub is asked only once."""
+    short, needed = Path(name).name, (HUB_CONFIG, *more, HUB_WEIGHTS)
     elsewhere = [Path(own, short) for own in [os.environ.get(_FOLDER_VARIABLE)] if own]
     for folder in (*elsewhere, Path(name).expanduser()):
-        if (folder / HUB_WEIGHTS).is_file() and (folder / HUB_CONFIG).is_file():
+        if all((folder / one).is_file() for one in needed):
             return folder
-    files = f"{HUB_CONFIG} and {HUB_WEIGHTS}"
+    files = " and ".join(needed)
     remedy = f"in a folder DIR/{short}, and set {_FOLDER_VARIABLE}=DIR."
     if not is_hub_name(name):
         raise InputError(
             f"{name} is no Hugging Face name, and no folder with {files}. Put those {remedy}"
         )
     try:
-        return _download(name)
+        return _download(name, needed)
     except (OSError, ValueError) as error:
         raise InputError(
             f"{name} is not on this machine and could not be fetched ({type(error).__name__}). "
@@ -36,12 +36,10 @@ def model_folder(name: str) -> Path:
         ) from error
 
 
-def _download(name: str) -> Path:
+def _download(name: str, needed: tuple[str, ...]) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache  # Slow to import
 
-    if not all(
-        isinstance(try_to_load_from_cache(name, one), str) for one in (HUB_CONFIG, HUB_WEIGHTS)
-    ):
-        hf_hub_download(name, HUB_CONFIG)
-        hf_hub_download(name, HUB_WEIGHTS)
+    if not all(isinstance(try_to_load_from_cache(name, one), str) for one in needed):
+        for one in needed:
+            hf_hub_download(name, one)
     return Path(str(try_to_load_from_cache(name, HUB_WEIGHTS))).parent

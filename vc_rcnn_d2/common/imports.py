@@ -12,7 +12,8 @@ _DETECTRON2 = (
     "Detectron2, which has no official pip package. Use ./run from the checkout, or `conda install "
     "-c conda-forge detectron2`, or build it from https://github.com/facebookresearch/detectron2"
 )
-_HOW_TO_GET = {"detectron2": _DETECTRON2, "torch": _DETECTRON2, "timm": "`pip install timm`"}
+_HOW_TO_GET = {"detectron2": _DETECTRON2, "torch": _DETECTRON2}
+_HOW_TO_GET |= {name: f"`pip install {name}`" for name in ("onnxscript", "timm", "transformers")}
 USERS_MODULES: list[str] = []  # What --import named, for spawned processes to import too
 
 

@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import pi_heif
+import pillow_avif  # noqa: F401 - Importing it teaches Pillow the format.
 from PIL import ExifTags, Image, ImageFile
 
 from ..common.errors import MISSHAPEN, InputError, reading
 from ..common.files import StrPath
 from .colours import as_rgb, eight_bits
+
+pi_heif.register_heif_opener()
 
 MAX_PIXELS = 150_000_000
 Size = tuple[int, int]  # Width, height

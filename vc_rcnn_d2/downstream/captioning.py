@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..common.errors import MISSHAPEN, parse_each, reading
 from ..common.files import read_json
 from ..stores.annotations import karpathy
-from ..stores.keys import key_of_id
+from ..stores.keys import id_of_key, key_of_id
 from .caption_scores import Captions, CiderReward, has_java, score_captions
 from .captioners import AoANet, Captioner, UpDownCaptioner
 from .decoding import MAX_WORDS, beam_search, decode
@@ -51,10 +51,6 @@ def _coco(annotation: dict[str, Any]) -> tuple[str, list[str]]:
 def _karpathy(image: dict[str, Any]) -> tuple[str, list[str]]:
     key = key_of_id(image["cocoid" if "cocoid" in image else "imgid"])
     return key, [as_text(sentence["raw"]) for sentence in image["sentences"]]
-
-
-def _json_id(key: str) -> int | str:
-    return int(key) if key.isdecimal() and str(int(key)) == key else key
 
 
 class Captioning(Task):
@@ -107,7 +103,7 @@ class Captioning(Task):
     def predict(self, model: Captioner, regions: Regions) -> list[dict[str, Any]]:
         words, _ = beam_search(model, regions.features, regions.real, self.preset.beam)
         said = zip(regions.keys, self.vocabulary.decode(words), strict=True)
-        return [{"image_id": _json_id(key), "caption": text} for key, text in said]
+        return [{"image_id": id_of_key(key), "caption": text} for key, text in said]
 
     def score(self, results: list[dict[str, Any]]) -> dict[str, float]:
         said = {str(result["image_id"]): [result["caption"]] for result in results}

@@ -1,27 +1,43 @@
 """Finding boxes for users who have none."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from detectron2.layers import nms
+from detectron2.data import MetadataCatalog
+from detectron2.layers import batched_nms, nms
 from detectron2.modeling import build_model
 from PIL import Image
 from torch import Tensor, nn
 
 from ..common.errors import InputError, reading
+from ..common.hub import model_folder
 from ..config import load_config
-from ..data.matching import ImageFolders
 from ..data.preparation import Preparation
-from ..stores.keys import file_stem, keys_of_names
-from ..stores.record import Record
-from ..stores.store import Store
 from ..weights import fingerprints, load_into, read_weights
 
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+SURE = 0.9  # DETR's scores are near 0 or 1, and a label should be right more often than a region.
 _SAME_REGION_IOU = 0.7
+
+
+class Detections(NamedTuple):
+    boxes: Tensor  # (n, 4): x1, y1, x2, y2 in the image's pixels
+    scores: Tensor  # (n,)
+    labels: Tensor  # (n,), as keys of the detector's `class_names`
+
+    def inside(self, size: tuple[int, int]) -> "Detections":
+        """On the CPU and clipped, without the boxes of which nothing is left."""
+        boxes = self.boxes.float().cpu().clamp(torch.zeros(4), torch.tensor(size * 2))
+        real = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        return Detections(boxes[real], self.scores.float().cpu()[real], self.labels.cpu()[real])
+
+    def confident(self, threshold: float) -> "Detections":
+        """Best first, with each object once. There may be none."""
+        order = batched_nms(self.boxes, self.scores, self.labels, _SAME_REGION_IOU)
+        return Detections(*(part[order[self.scores[order] >= threshold]] for part in self))
 
 
 @dataclass(frozen=True)
@@ -32,10 +48,8 @@ class Selection:
     most: int = 100
     threshold: float = 0.2
 
-    def __call__(self, boxes: Tensor, scores: Tensor, size: tuple[int, int]) -> np.ndarray:
-        boxes = boxes.float().cpu().clamp(torch.zeros(4), torch.tensor(size * 2))
-        real = (boxes[:, 2:] > boxes[:, :2]).all(1)
-        boxes, scores = boxes[real], scores.float().cpu()[real]
+    def __call__(self, found: Detections) -> np.ndarray:
+        boxes, scores, _ = found
         if len(boxes) < self.fewest:
             raise InputError(f"The detector found only {len(boxes)} boxes. Lower --num-boxes.")
         # A detector names one region under several classes; such repeats come last.
@@ -48,9 +62,9 @@ class Selection:
 
 class Detector(Protocol):
     model: nn.Module
+    class_names: dict[int, str]
 
-    def __call__(self, image: Image.Image) -> tuple[Tensor, Tensor]:
-        """Boxes as x1, y1, x2, y2 in the image's pixels, and their scores."""
+    def __call__(self, image: Image.Image) -> Detections: ...
 
 
 class Detectron2Detector:
@@ -65,77 +79,55 @@ class Detectron2Detector:
         layers = {".".join(key.split(".")[:2]) + "." for key in self.model.state_dict()}
         load_into(self.model, read_weights(weights), sorted(layers))
         self.preparation = Preparation.from_config(cfg)
+        is_retinanet = cfg.MODEL.META_ARCHITECTURE == "RetinaNet"
+        count = (cfg.MODEL.RETINANET if is_retinanet else cfg.MODEL.ROI_HEADS).NUM_CLASSES
+        known = (MetadataCatalog.get(one).get("thing_classes", ()) for one in cfg.DATASETS.TRAIN)
+        names = next((one for one in known if len(one) == count), map(str, range(count)))
+        self.class_names = dict(enumerate(names))
 
-    def __call__(self, image: Image.Image) -> tuple[Tensor, Tensor]:
+    @torch.no_grad()
+    def __call__(self, image: Image.Image) -> Detections:
         pixels = torch.tensor(self.preparation(image, np.zeros((0, 4))).pixels).permute(2, 0, 1)
         (found,) = self.model([{"image": pixels, "width": image.width, "height": image.height}])
-        return found["instances"].pred_boxes.tensor, found["instances"].scores
+        own = found["instances"]
+        return Detections(own.pred_boxes.tensor, own.scores, own.pred_classes).inside(image.size)
 
 
 class HuggingFaceDetector:
     def __init__(self, name: str, device: torch.device) -> None:
-        try:
-            from transformers import AutoImageProcessor, AutoModelForObjectDetection
-        except ImportError as error:
-            raise InputError(
-                "A Hugging Face detector needs `pip install transformers timm`. For a Detectron2 "
-                "detector, add --detector-config."
-            ) from error
+        from transformers import AutoImageProcessor, AutoModelForObjectDetection  # Slow to import
+        from transformers.utils import logging
+
+        logging.set_verbosity_error()  # It reports batch norms' counters, at length.
+        logging.disable_progress_bar()
+        folder = model_folder(name, "preprocessor_config.json")
         remedy = "Give a Hugging Face detector, or add --detector-config for Detectron2."
         with reading(name, remedy, RuntimeError):
-            self.processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            self.processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
             model, loading = AutoModelForObjectDetection.from_pretrained(
-                name, trust_remote_code=False, use_safetensors=True, output_loading_info=True
+                folder, trust_remote_code=False, use_safetensors=True, output_loading_info=True
             )
             if loading["missing_keys"]:  # They would be left random, with a warning.
                 raise ValueError(f"it has no weights for {min(loading['missing_keys'])}")
         self.model: Any = model.to(device)
+        self.class_names = dict(self.model.config.id2label)
 
-    def __call__(self, image: Image.Image) -> tuple[Tensor, Tensor]:
+    @torch.no_grad()
+    def __call__(self, image: Image.Image) -> Detections:
+        """One image at a time: DETR's backbone would take in a batch's padding."""
         outputs = self.model(**self.processor(image, return_tensors="pt").to(self.model.device))
         (found,) = self.processor.post_process_object_detection(
             outputs, threshold=0.0, target_sizes=[(image.height, image.width)]
         )
-        return found["boxes"], found["scores"]
+        return Detections(found["boxes"], found["scores"], found["labels"]).inside(image.size)
+
+
+def load_detector(name: str, config_file: Path | None, device: torch.device) -> Detector:
+    if config_file:
+        return Detectron2Detector(name, config_file, device)
+    return HuggingFaceDetector(name, device)
 
 
 def fingerprint(detector: Detector) -> str:
     settings = repr(getattr(detector, "preparation", ""))
     return fingerprints.fingerprint(settings, detector.model.state_dict())
-
-
-class ImageList(Store):
-    """Every image in the folders, as a source with no boxes."""
-
-    def __init__(self, folders: ImageFolders) -> None:
-        super().__init__(Path(" + ".join(folders.folders)))
-        found = sorted(folders)
-        if not found:
-            raise InputError(f"{self.path} holds no images. Give the folder of the images.")
-        self.paths = {}
-        keys = keys_of_names([name for _, name in found])
-        for key, (folder, name) in zip(keys, found, strict=True):
-            self._add(key, name)
-            self.paths[key] = f"{folder}/{name}"
-
-    def load(self, key: str, with_features: bool) -> Record:
-        return Record(key)
-
-    def files(self) -> Iterable[str]:
-        return ()
-
-
-class DetectedBoxes(Store):
-    """The same images, with boxes from a folder that other shards may still be filling."""
-
-    def __init__(self, images: ImageList, folder: Path, failures: Mapping[str, str]) -> None:
-        super().__init__(folder)
-        self.names, self._failures = images.names, failures
-
-    def load(self, key: str, with_features: bool) -> Record:
-        if key in self._failures:
-            raise InputError(self._failures[key])
-        return Record(key, np.load(self.path / f"{file_stem(key)}.npy"))
-
-    def files(self) -> Iterable[str]:
-        return (f"{self.path}/{key}.npy" for key in self.names)

@@ -29,7 +29,7 @@ from ..modeling.backbones.resnet_int8 import (
     uncalibrated,
 )
 from ..stores.record import as_boxes
-from ..weights import TrainedModel, load_trained
+from ..weights import SHIPPED, TrainedModel, load_trained
 from .batch import Batch, Batching
 from .prediction import Prediction
 
@@ -42,7 +42,7 @@ _LEAST_AGREEMENT = 0.99
 class FeatureExtractor:
     """Region features from a trained model.
 
-    >>> extractor = FeatureExtractor.from_checkpoint("model_final.pth")
+    >>> extractor = FeatureExtractor.pretrained()  # Or from_checkpoint("model_final.pth")
     >>> extractor("photo.jpg", [[10, 20, 200, 180]]).shape
     (1, 1024)
     """
@@ -97,6 +97,13 @@ class FeatureExtractor:
         """
         trained = load_trained(path, config_file)
         return cls.of_trained(trained, precision, device)
+
+    @classmethod
+    def pretrained(
+        cls, precision: str = "auto", *, device: str | None = None
+    ) -> "FeatureExtractor":
+        """The shipped model, with the options of `from_checkpoint`. Its trunk is fetched once."""
+        return cls.from_checkpoint(SHIPPED, precision, device=device)
 
     @classmethod
     def of_trained(

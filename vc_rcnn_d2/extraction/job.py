@@ -24,6 +24,7 @@ from ..weights import load_trained
 from . import detectors
 from .calibration import calibrate_job
 from .extractor import PRECISIONS, FeatureExtractor
+from .pictures import DetectedBoxes, GridBoxes, ImageList
 from .pipeline import extract_records
 
 
@@ -39,7 +40,8 @@ class Extraction:
     precision: str = "auto"
     join: Sequence[Path] | None = None  # Empty: the base features are in the box source.
     config_file: Path | None = None
-    detector: str | None = None
+    grid: Sequence[int] = ()
+    detector: str = detectors.DEFAULT_DETECTOR  # Where there are neither boxes nor a grid
     detector_config: Path | None = None
     selection: detectors.Selection = field(default_factory=detectors.Selection)
     workers: int | None = None
@@ -90,10 +92,12 @@ class Extraction:
         self, shard: Shard, device: torch.device, use_exif: bool
     ) -> tuple[Store, Mapping[str, str]]:
         folders = ImageFolders(self.images)
-        if self.detector is not None:
-            images = detectors.ImageList(folders)
-            failures = self._detect(self.detector, images, shard, device, use_exif)
-            return detectors.DetectedBoxes(images, self.detected_boxes, failures), images.paths
+        if not self.boxes:
+            images = ImageList(folders)
+            if self.grid:
+                return GridBoxes(images, self.grid, use_exif), images.paths
+            failures = self._detect(images, shard, device, use_exif)
+            return DetectedBoxes(images, self.detected_boxes, failures), images.paths
 
         boxes = open_stores(self.boxes, self.box_format)
         base = [] if self.join is None else [boxes]
@@ -112,25 +116,15 @@ class Extraction:
         return source, paths
 
     def _detect(
-        self,
-        name: str,
-        images: detectors.ImageList,
-        shard: Shard,
-        device: torch.device,
-        use_exif: bool,
+        self, images: ImageList, shard: Shard, device: torch.device, use_exif: bool
     ) -> dict[str, str]:
-        detector: detectors.Detector = (
-            detectors.Detectron2Detector(name, self.detector_config, device)
-            if self.detector_config
-            else detectors.HuggingFaceDetector(name, device)
-        )
+        detector = detectors.load_detector(self.detector, self.detector_config, device)
 
         def boxes_of(key: str) -> np.ndarray:
-            image = load_image(images.paths[key], use_exif=use_exif)
-            return self.selection(*detector(image), image.size)
+            return self.selection(detector(load_image(images.paths[key], use_exif=use_exif)))
 
         settings = {"detector_sha256": detectors.fingerprint(detector), "exif": use_exif}
-        with closing(Output(self.detected_boxes, FORMATS["npy"], shard)) as output, torch.no_grad():
+        with closing(Output(self.detected_boxes, FORMATS["npy"], shard)) as output:
             output.agree_on(settings | asdict(self.selection))
             job = Job(output, images, images.paths)
             job.save_each(boxes_of, "detecting")

@@ -16,7 +16,7 @@ NO_TABLES = (
     "This model has no tables, so it gives classes only. Add them with `vc-rcnn export --weights "
     "MODEL --labels train.json --output NEW`."
 )
-_RIVAL = 0.02  # A class that the box may itself be is no companion of it.
+_LEAST_CHANCE, _LEAST_LIFT = 0.02, 1.2
 
 
 class Companion(NamedTuple):
@@ -50,19 +50,28 @@ class Prediction:
         return self.classes @ self._tables.intervened
 
     def companions(self, box: int, by: str, count: int = 5) -> list[Companion]:
-        """The well-supported other classes with the highest "observed" or "intervened" lift."""
+        """The classes with the highest "observed" or "intervened" lift, if they have support.
+
+        The chance that the box is itself of a class is left out: that makes no companion.
+        """
         tables, classes = self._tables, self.classes[box]
-        support = np.where(
-            classes < min(_RIVAL, classes.max()), tables.together[classes.argmax()], 0
-        )
-        columns = classes @ tables.observed, classes @ tables.intervened, tables.base_rates, support
-        found = list(map(Companion, self.class_names, *(one.tolist() for one in columns)))
-        enough = np.clip(
-            support.max() // 4, 1, ENOUGH_IMAGES
-        )  # Small data sets have few such pairs.
-        return sorted(
-            (one for one in found if one.support >= enough), key=lambda one: -one.lift(by)
-        )[:count]
+        support = tables.together[classes.argmax()] * (np.arange(len(classes)) != classes.argmax())
+        itself = classes * (1 - tables.base_rates)
+        chances = (classes @ table - itself for table in (tables.observed, tables.intervened))
+        columns = (one.tolist() for one in (*chances, tables.base_rates, support))
+        enough = np.clip(support.max() // 4, 1, ENOUGH_IMAGES)  # Small data sets have few pairs.
+        found = [
+            one
+            for one in map(Companion, self.class_names, *columns)
+            if one.support >= enough
+            and getattr(one, by) >= _LEAST_CHANCE
+            and one.lift(by) >= _LEAST_LIFT
+        ]
+        return sorted(found, key=lambda one: -one.lift(by))[:count]
+
+    def one_of_each_class(self) -> list[int]:
+        """The first box of each likeliest class. The others would have much the same companions."""
+        return sorted(np.unique(self.classes.argmax(1), return_index=True)[1].tolist())
 
     @property
     def _tables(self) -> Tables:

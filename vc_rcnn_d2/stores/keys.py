@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from ..common.errors import InputError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif"}
+IMAGE_SUFFIXES |= {".heic", ".heif", ".avif", ".jfif", ".jpe", ".mpo", ".jp2"}
 
 
 def key_of_id(image_id: object) -> str:
@@ -16,6 +17,11 @@ def key_of_id(image_id: object) -> str:
     if isinstance(image_id, float) and image_id.is_integer():
         image_id = int(image_id)
     return str(image_id)
+
+
+def id_of_key(key: str) -> int | str:
+    """As JSON files have it: a number where that loses nothing."""
+    return int(key) if key.isdecimal() and str(int(key)) == key else key
 
 
 def key_of_name(name: str) -> str:

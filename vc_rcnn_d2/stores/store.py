@@ -27,6 +27,7 @@ class Store(Mapping[str, Record]):
 
     box_format: str | None = None  # The user's word on how boxes are written, over the format's
     keyed_by: str | None = None  # The user's word on what the keys are: "id" or "name"
+    settings: object = None  # Whatever else decides its records, besides its files
     model: str | None = None  # As in `Provenance`
     damage: tuple[type[Exception], ...] = ()  # What its parser raises besides `reading`'s errors
     lacking: Sequence[str] = ()  # Images that the job which wrote this store has yet to finish

@@ -46,6 +46,7 @@ class PooledRegions:
         root = Path(cfg.DATALOADER.REGION_CACHE or user_cache() / "regions").expanduser()
         self.cache = RowCache(root / fingerprint([trunk, training_precision(cfg)], {})[:16])
         self._preparations = [_preparation(cfg, view) for view in range(cfg.INPUT.VIEWS)]
+        self._digests: dict[tuple[int, int], tuple[str, LabelledImage]] = {}
         self._jitters = [0.0, *[cfg.INPUT.BOX_JITTER] * (cfg.INPUT.VIEWS - 1)]
         self._views = [
             repr((astuple(one), jitter))
@@ -64,7 +65,13 @@ class PooledRegions:
         return torch.from_numpy(np.concatenate(parts)).to(self._network.device).float()
 
     def digest(self, image: LabelledImage, view: int) -> str:
-        return Provenance(image.content, image.size, _all_boxes(image), self._views[view]).digest()
+        if (key := (id(image), view)) not in self._digests:
+            made_from = Provenance(image.content, image.size, _all_boxes(image), self._views[view])
+            self._digests[key] = (
+                made_from.digest(),
+                image,
+            )  # Holding the image keeps its id its own.
+        return self._digests[key][0]
 
     def fill(self, training: Dataset | None, validation: Sequence[Dataset]) -> None:
         """Pool what the cache lacks. Every process must call this."""

@@ -1,5 +1,6 @@
 """Finding, decoding and recognising a weights file. Nothing in it is ever executed."""
 
+import json
 import pickle
 import re
 import tarfile
@@ -22,6 +23,7 @@ from . import authors, imagenet
 from .checkpoint import DESCRIPTION_KEY, TABLES, Description, take_tables
 from .weights import Weights
 
+SHIPPED = Path(__file__).with_name("shipped") / "vc_dinov2_S.safetensors"
 _SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors", ".ckpt")
 # What a model fine-tuned from ours must share with it.
 _INHERITED = (
@@ -86,12 +88,20 @@ def locate(name: str) -> Path:
 def _decode(path: Path) -> dict[str, Any]:
     suffix = path.suffix.lower()
     if suffix == ".safetensors":
+        with safetensors.safe_open(path, "pt") as file:
+            own = (file.metadata() or {}).get(DESCRIPTION_KEY)
         beside = path.with_name(HUB_CONFIG)
-        about = read_json(beside) if beside.exists() else {}
+        about = (
+            {DESCRIPTION_KEY: json.loads(own)}
+            if own
+            else read_json(beside)
+            if beside.exists()
+            else {}
+        )
         return about | {"model": safetensors.torch.load_file(path)}
     if suffix == ".pkl":
-        with open(path, "rb") as file:
-            return unpickle(file)
+        with open(path, "rb") as pickled:
+            return unpickle(pickled)
     return _architecture_beside(path) | _load_torch_file(path)
 
 

@@ -21,7 +21,9 @@ class Inputs:
         self.source, self._images = source, images
         # Taken before any picture is read, so that a change during the job outdates its stamp.
         self._image_stamps = {key: _stamp(path) for key, path in images.items()}
-        how_read = [(part.box_format, part.keyed_by) for part in (source, *source.parts())]
+        how_read = [
+            (part.box_format, part.keyed_by, part.settings) for part in (source, *source.parts())
+        ]
         digest = hashlib.sha256(repr(how_read).encode())
         for stamp in chain(map(_stamp, source.files()), self._image_stamps.values()):
             digest.update(stamp.to_bytes(8))
