@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import huggingface_hub.constants  # noqa: F401
+import matplotlib
 import numpy as np
 import pytest
 import torch
@@ -296,7 +297,8 @@ def trunk(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
-    """The hub's client has chosen its folder by now, so only ours moves."""
+    """The hub's client has chosen its folder by now, and matplotlib keeps its fonts'."""
+    monkeypatch.setenv("MPLCONFIGDIR", matplotlib.get_cachedir())
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
     return folder / "vc_rcnn_d2"
 

@@ -63,6 +63,10 @@ def test_every_imported_package_is_declared():
     imported = set(
         re.findall(r"(?m)^ *(?:from (?=\w+[\w.]* import)|import (?=[\w. ]+$))(\w+)", source)
     )
-    declared, homes = (ROOT / "setup.py").read_text().lower(), packages_distributions()
+    declared, homes = (
+        (ROOT / "setup.py").read_text().lower().replace("-", "_"),
+        packages_distributions(),
+    )
     for name in imported - sys.stdlib_module_names - {"vc_rcnn_d2", "detectron2"}:
-        assert any(f'"{one.lower()}' in declared for one in [name, *homes.get(name, ())]), name
+        names = [one.replace("-", "_") for one in (name, *homes.get(name, ()))]
+        assert any(f'"{one.lower()}' in declared for one in names), name

@@ -50,6 +50,8 @@ def extraction(old, boxes, output, name="npy"):
 @pytest.fixture(scope="module")
 def old(scenes, tmp_path_factory):
     """A folder of what the released code wrote."""
+    if sys.version_info < (3, 12):
+        pytest.skip("the released code needs Python 3.12")
     code, old = tmp_path_factory.mktemp("code"), tmp_path_factory.mktemp("old")
     archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
     if archive.returncode:

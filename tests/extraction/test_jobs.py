@@ -275,6 +275,7 @@ def test_a_detector_finds_the_boxes_and_they_are_saved(detector, job, tmp_path):
 
 @pytest.mark.slow
 def test_a_hugging_face_detector_finds_the_zebras(checkpoint, tmp_path):
+    pytest.importorskip("transformers", reason='needs the "models" extra')
     (tmp_path / "images").mkdir()
     shutil.copy(shared("data/coco-full-size/images/000000001818.jpg"), tmp_path / "images")
     command(

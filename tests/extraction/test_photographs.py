@@ -123,6 +123,7 @@ def test_the_shipped_model_has_seen_no_test_image():
 
 @pytest.mark.slow
 def test_a_photograph_in_and_a_prediction_out(tmp_path, capsys):
+    pytest.importorskip("transformers", reason='needs the "models" extra')
     command(
         "predict", shared("data/coco-full-size/images/000000001818.jpg"), draw=tmp_path / "out.png"
     )

@@ -64,7 +64,17 @@ def test_a_prediction_is_the_posterior_times_the_checkpoints_tables(
         weights=tmp_path / "export",
     )
     np.testing.assert_allclose(json.loads(capsys.readouterr().out)["intervened"], answer.intervened)
-    command("predict", photo, weights=tmp_path / "export", draw=tmp_path / "out.png")
+    command(
+        "predict",
+        photo,
+        "--box",
+        0,
+        0,
+        128,
+        96,
+        weights=tmp_path / "export",
+        draw=tmp_path / "out.png",
+    )
     assert (
         "Box 1 (0, 0, 128, 96)" in capsys.readouterr().out
         and Image.open(tmp_path / "out.png").width > 999
@@ -122,7 +132,7 @@ def test_a_model_with_no_tables_gives_classes_and_says_how_to_get_the_rest(
     assert answer.classes.shape == (2, 6)
     with pytest.raises(InputError, match="vc-rcnn export.*--labels"):
         _ = answer.intervened
-    command("predict", photo, weights=checkpoint, draw=tmp_path / "out.png")
+    command("predict", photo, "--box", *BOXES[0], weights=checkpoint, draw=tmp_path / "out.png")
     assert "vc-rcnn export" in capsys.readouterr().err
     command("export", weights=checkpoint, labels=scenes, output=tmp_path / "new")
     assert read_weights(tmp_path / "new").tables.images == 24

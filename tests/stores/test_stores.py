@@ -165,7 +165,10 @@ def test_coco_boxes_are_all_annotations_in_the_files_order(tmp_path):
         {"id": 8},
         {"id": "empty"},
     ]
-    for content in (annotations, {"annotations": annotations, "images": images}):
+    for content in (
+        annotations,
+        {"annotations": annotations, "images": images, "categories": [{"id": 1}]},
+    ):
         (tmp_path / "boxes.json").write_text(json.dumps(content), encoding="utf-8-sig")
         store = open_store(tmp_path / "boxes.json")
         assert store.read("7").boxes.tolist() == [[5, 5, 6, 7], [1.5, 2, 4.5, 6]]

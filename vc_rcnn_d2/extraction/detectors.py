@@ -95,12 +95,13 @@ class Detectron2Detector:
 
 class HuggingFaceDetector:
     def __init__(self, name: str, device: torch.device) -> None:
+        folder = model_folder(name, "preprocessor_config.json")
+
         from transformers import AutoImageProcessor, AutoModelForObjectDetection  # Slow to import
         from transformers.utils import logging
 
         logging.set_verbosity_error()  # It reports batch norms' counters, at length.
         logging.disable_progress_bar()
-        folder = model_folder(name, "preprocessor_config.json")
         remedy = "Give a Hugging Face detector, or add --detector-config for Detectron2."
         with reading(name, remedy, RuntimeError):
             self.processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)

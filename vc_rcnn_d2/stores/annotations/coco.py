@@ -2,13 +2,14 @@
 
 from array import array
 from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...common.errors import MISSHAPEN, reading
+from ...common.errors import MISSHAPEN, InputError, reading
 from ...common.files import read_json
 from ..keys import key_of_id
 from ..record import Record
@@ -77,7 +78,7 @@ class CocoStore(Store):
         with reading(path, "Give COCO instances, or a list of COCO detection results.", *MISSHAPEN):
             if isinstance(content, list):
                 content = {"images": [], "annotations": content}
-            self._class_names = self._name_classes(content.get("categories") or [])
+            self._categories = content.get("categories") or []
             for image in content["images"]:
                 self._add_image(image)
             for entry in content["annotations"]:
@@ -121,7 +122,14 @@ class CocoStore(Store):
 
     @cached_property
     def class_names(self) -> list[str]:
-        return list(self._class_names.values())
+        return list(self._name_classes(self._categories).values())
+
+    @cached_property
+    def _class_names(self) -> dict[str, str]:
+        """Faulty categories stop only those who ask for `class_names`: the boxes are still good."""
+        with suppress(InputError):
+            return self._name_classes(self._categories)
+        return {}
 
     def _name_classes(self, categories: list[Any]) -> dict[str, str]:
         """Class names by category id, in the order of the ids."""
