@@ -4,7 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - python 3.12.*
-  - pytorch >=2.5,<2.13
+  - pytorch >=2.8,<2.15
   - detectron2 0.6.*
   - libopencv * headless*
   - py-opencv

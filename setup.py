@@ -34,7 +34,7 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "models": ["torch>=2.5,<2.13", "timm>=1.0.15", "transformers>=5"],
+        "models": ["torch>=2.8,<2.15", "timm>=1.0.15", "transformers>=5"],
         "detector": ["transformers", "timm"],
         "onnx": ["onnx", "onnxscript>=0.7.2"],
         "downstream": ["pycocoevalcap"],
