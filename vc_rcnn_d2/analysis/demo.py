@@ -93,7 +93,7 @@ Shown a box of X in {done} scenes that it has not seen, the model gives these ch
 
 {table(rows)}
 
-Gulls only come with the boats' lighthouse, so the intervention takes them away. Anchors stay.
+Gulls only share the boats' lighthouse, so they fall to their usual chance. Anchors stay.
 It names {results["self"]["top1"]:.1f}% of the boxes rightly.
 
 Model     {run / FINAL}
