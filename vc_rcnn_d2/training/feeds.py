@@ -1,7 +1,6 @@
 """Where the heads' regions come from: the pixels at every step, or a cache that was pooled once."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from ..common.sequences import batched
 from ..data.datasets import Dataset, LabelledImage
-from ..data.loading import ModelInput, evaluation_loader, labelled_input, training_loader
+from ..data.loading import Batches, ModelInput, evaluation_loader, labelled_input, training_loader
 from ..data.sampling import own_share, steps
 from ..extraction import FeatureExtractor
 from ..modeling import Labels, family_of
@@ -37,8 +36,8 @@ class Feed:
     def training_batches(self, dataset: Dataset, first_step: int) -> Iterator[list[ModelInput]]:
         return iter(training_loader(dataset, self.cfg, first_step))
 
-    def evaluation_batches(self, dataset: Dataset) -> Any:
-        """Iterable, with a length."""
+    def evaluation_batches(self, dataset: Dataset) -> Batches | list[list[ModelInput]]:
+        """This process's share of the images, as at test time."""
         return evaluation_loader(dataset, self.cfg)
 
     def features(self, dataset: Dataset) -> Iterator[tuple[int, np.ndarray]]:
@@ -62,7 +61,7 @@ class CachedFeed(Feed):
             drawn = list(zip(places, views, strict=True))[own_share()]
             yield [_training_input(dataset.images[place], place, view) for place, view in drawn]
 
-    def evaluation_batches(self, dataset: Dataset) -> Any:
+    def evaluation_batches(self, dataset: Dataset) -> Batches | list[list[ModelInput]]:
         inputs = [
             labelled_input(image, place, image.boxes, image.frame[::-1]) | {"pooled": (image, 0)}
             for place, image in list(enumerate(dataset.images))[own_share()]
