@@ -19,12 +19,15 @@ from conftest import (
     torchrun,
     write_checkpoint,
 )
+from detectron2.layers import FrozenBatchNorm2d
 from interruptions import REFUSED, interrupt, start
 from layouts import LAYOUTS, tsv_line
 from torchvision.ops import box_iou
 
 from vc_rcnn_d2 import FeatureExtractor
-from vc_rcnn_d2.extraction.detectors import Detections, Selection
+from vc_rcnn_d2.data import images
+from vc_rcnn_d2.extraction.detections import Detections, Selection
+from vc_rcnn_d2.extraction.detector_trunks import fuse_resnet
 from vc_rcnn_d2.stores import FORMATS
 from vc_rcnn_d2.stores.writing.output import Output
 from vc_rcnn_d2.stores.writing.shard import Shard
@@ -288,3 +291,41 @@ def test_a_hugging_face_detector_finds_the_zebras(checkpoint, tmp_path):
     assert len(boxes) == len(np.load(tmp_path / "out/1818.npy")) >= 10
     annotated = torch.tensor([[178.0, 1, 640, 425]])
     assert box_iou(torch.from_numpy(boxes[:3]), annotated).max() > 0.75
+
+
+def test_with_a_detector_each_picture_is_decoded_once(detector, job, tmp_path, monkeypatch):
+    decoded, decode = [], images._decode
+    monkeypatch.setattr(
+        images, "_decode", lambda path, *rest: decoded.append(path) or decode(path, *rest)
+    )
+    line = *job[:-2], "--detector", detector, "--detector-config", detector.with_suffix(".yaml")
+    command(*line, output=tmp_path / "out")
+    assert len(decoded) == len(set(decoded)) == 24
+
+    # Either store may be lost, in part or whole, and comes back the same.
+    before = contents(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out_boxes")
+    next((tmp_path / "out").glob("*.npy")).unlink()
+    command(*line, output=tmp_path / "out")
+    assert_same(contents(tmp_path / "out"), before)
+    assert len(list((tmp_path / "out_boxes").glob("*.npy"))) == 24
+
+    message = refusal(*line, output=tmp_path / "few", num_boxes=5000)
+    assert "24 image(s) failed" in message and "found only" in message
+    assert "--num-boxes 36" in refusal(*line, output=tmp_path / "a.h5", format="hdf5-hengyuan")
+
+
+def test_a_detectors_fused_trunk_is_timms():
+    timm = pytest.importorskip("timm", reason='needs the "models" extra')
+    torch.manual_seed(0)
+
+    def wrapped(name, **options):
+        trunk = timm.create_model(name, features_only=True, zero_init_last=False, **options)
+        return torch.nn.Sequential(FrozenBatchNorm2d.convert_frozen_batchnorm(trunk)).eval()
+
+    model, pixels = wrapped("resnet50", out_indices=[4]), torch.randn(1, 3, 101, 133)
+    with torch.no_grad():
+        (wanted,) = model(pixels)
+        assert fuse_resnet(model) is model[0]
+        assert torch.dist(model(pixels)[0], wanted) < 1e-4 * wanted.norm()
+    assert fuse_resnet(wrapped("resnet50", out_indices=[4], output_stride=16)) is None

@@ -14,10 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vc_rcnn_d2 import FeatureExtractor, InputError
-from vc_rcnn_d2.kernels import convolution, int8, probing, separable
+from vc_rcnn_d2.kernels import convolution, int8, probing, separable, winograd
 from vc_rcnn_d2.kernels.precision import computing_in
 from vc_rcnn_d2.modeling.backbones.resnet import run_trunk
 
+needs_int8 = pytest.mark.skipif(not int8.weight_levels(), reason="needs oneDNN's int8 kernels")
 VARIANTS = {
     "bottleneck": {},
     "stride in 3x3": {"MODEL.RESNETS.STRIDE_IN_1X1": False},
@@ -97,6 +98,27 @@ def test_separable_pooling_is_roi_align_with_its_gradients(seed, aligned, ratio,
         separable.roi_align(conv(maps), rois, align),
     ):
         torch.testing.assert_close(value_and_gradients(found), wanted, atol=2e-4, rtol=1e-4)
+
+
+@given(height=st.integers(1, 23), width=st.integers(1, 23), relu=st.booleans())
+def test_winograds_method_is_a_convolution(height, width, relu):
+    torch.manual_seed(height * width)
+    x = torch.randn(2, 5, height, width).contiguous(memory_format=torch.channels_last)
+    weight, bias = torch.randn(7, 5, 3, 3), torch.randn(7)
+    wanted = torch.conv2d(x, weight, bias, padding=1)
+    found = winograd.convolve(x, winograd.transformed(weight), bias, relu)
+    torch.testing.assert_close(found, wanted.relu() if relu else wanted, atol=2e-4, rtol=1e-4)
+
+
+@needs_int8
+def test_a_linear_layer_in_int8_bears_channels_far_from_zero():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(48, 20).requires_grad_(False)
+    x = torch.randn(3, 50, 48) * torch.logspace(-1, 0.5, 48) + torch.linspace(-30, 30, 48)
+    rows = x.flatten(0, 1)
+    quick = int8.Int8Linear(layer, int8.weight_levels(), rows.amin(0), rows.amax(0), rows.mean(0))
+    wanted = layer(x)
+    assert 0 < torch.dist(quick(x), wanted) < 0.03 * (wanted - wanted.mean((0, 1))).norm()
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -182,7 +204,7 @@ def test_folded_weights_follow_a_later_load():
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="needs a processor with VNNI")
+@needs_int8
 @pytest.mark.parametrize("variant", ["bottleneck", "basic blocks"])
 def test_int8_is_close_and_says_how_close(variant, scenes):
     cfg = narrow_config(VARIANTS[variant])
@@ -237,7 +259,7 @@ def test_a_really_full_gpu_splits_the_batch():
 
 @pytest.fixture
 def fresh_probes():
-    probes = convolution.onednn_works, int8.int8_works
+    probes = convolution.onednn_works, int8._works_in_full, int8._works_halved
     for probe in probes:
         probe.cache_clear()
     yield
@@ -268,7 +290,10 @@ def test_without_its_kernel_int8_gives_way_to_floating_point(fresh_probes, check
 
 def test_the_probes_accept_the_kernels_that_this_machine_has():
     assert convolution.onednn_works(torch.float32) == torch.backends.mkldnn.is_available()
-    assert int8.int8_works() or not torch.cpu._is_vnni_supported()
+    if torch.cpu._is_vnni_supported():
+        assert int8.weight_levels() == 127
+    elif torch.backends.cpu.get_cpu_capability() == "AVX2":
+        assert int8.weight_levels() >= 63
 
 
 def test_only_the_kernels_use_private_operators():

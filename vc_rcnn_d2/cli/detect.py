@@ -9,6 +9,7 @@ from ..data.matching import ImageFolders
 from ..extraction.detectors import SURE, load_detector
 from ..extraction.labelling import label_images
 from ..extraction.pictures import ImageList
+from ..kernels.precision import DTYPES, resolve_precision
 from . import models, options
 
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.path_lists(parser)("--images", required=True, metavar="DIR")
     add("--output", type=Path, required=True, metavar="JSON", help="run again to resume")
     models.add_detector(parser, parser)
+    add("--precision", choices=["auto", *DTYPES], default="auto", help="of the detector's trunk")
     add("--score-threshold", type=float, default=SURE, help=f"for a box to be kept; default {SURE}")
 
 
@@ -27,7 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     images = ImageList(ImageFolders(arguments.images))
     detector = load_detector(arguments.detector, arguments.detector_config, available_device(None))
     title = Path(arguments.detector).name
-    failures = label_images(images, detector, title, arguments.score_threshold, output)
+    precision = resolve_precision(arguments.precision, detector.device, tuple(DTYPES))
+    failures = label_images(images, detector, title, arguments.score_threshold, precision, output)
     print(f"Wrote {output}: {len(images) - len(failures)} model-labelled image(s).")
     if failures:
         causes = [f"image {key}: {cause}" for key, cause in failures.items()]

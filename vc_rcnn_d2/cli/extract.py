@@ -10,7 +10,7 @@ from ..common.devices import default_device
 from ..common.distributed import require_gpus, spawn, torchrun_ranks
 from ..common.errors import InputError
 from ..data.workers import default_workers
-from ..extraction.detectors import Selection
+from ..extraction.detections import Selection
 from ..extraction.extractor import PRECISIONS
 from ..extraction.job import Extraction
 from ..stores.writing.job import Outcome

@@ -14,7 +14,8 @@ from ..common.intervals import table
 from ..confounders.tables import LIMITS
 from ..data.images import load_image
 from ..extraction import FeatureExtractor
-from ..extraction.detectors import Detections, load_detector
+from ..extraction.detections import Detections
+from ..extraction.detectors import load_detector
 from ..extraction.prediction import NO_TABLES, Prediction
 from . import models
 from .parser import refuse_idle
@@ -49,6 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         boxes = np.array(arguments.box, np.float32)
     else:
         detector = load_detector(arguments.detector, arguments.detector_config, extractor.device)
+        detector.dtype = extractor.dtype
         boxes = _varied(detector(image).confident(_LIKELY), image.size)
     answer = extractor.predict(image, boxes)
     print(json.dumps(_plain(boxes, answer)) if arguments.json else _text(boxes, answer))

@@ -57,22 +57,25 @@ class Preparation:
         self, image: Image.Image, boxes: np.ndarray, frame: Size | None = None
     ) -> Prepared:
         """`boxes` are x1, y1, x2, y2 in an image of size `frame`, by default this one's."""
-        frame = frame or image.size
-        check_boxes(boxes, frame)
-        width, height = size = self.resized(image.size)
+        size = self.resized(image.size)
+        placed = self.placed(boxes, frame or image.size, size)
         image = image.resize(size, Image.Resampling[self.interpolation.upper()])
+        if self.flip:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        pixels = np.frombuffer(image.tobytes("raw", self.channel_order), np.uint8)
+        return Prepared(pixels.reshape(size[1], size[0], 3), placed)
 
+    def placed(self, boxes: np.ndarray, frame: Size, size: Size) -> np.ndarray:
+        """The boxes of an image of size `frame`, once that is resized to `size`."""
+        check_boxes(boxes, frame)
         last_pixel = int(self.like_authors)  # Their corners are inclusive.
         corners = boxes.reshape(-1, 2, 2).clip(0, np.subtract(frame, last_pixel))
         corners = corners * np.divide(size, frame)
         if self.flip:
-            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            corners[:, :, 0] = (width - last_pixel - corners[:, ::-1, 0]).clip(0)
+            corners[:, :, 0] = (size[0] - last_pixel - corners[:, ::-1, 0]).clip(0)
         corners[:, 0] = np.minimum(corners[:, 0], np.subtract(size, _SMALLEST_EXTENT))
         corners[:, 1] = np.maximum(corners[:, 1], corners[:, 0] + _SMALLEST_EXTENT)
-
-        pixels = np.frombuffer(image.tobytes("raw", self.channel_order), np.uint8)
-        return Prepared(pixels.reshape(height, width, 3), corners.reshape(-1, 4).astype(np.float32))
+        return corners.reshape(-1, 4).astype(np.float32)
 
     def resized(self, size: Size) -> Size:
         width, height = (max(round(side / self.size_multiple), 1) for side in self._limited(size))

@@ -1,7 +1,7 @@
 """Calibrating int8 once for a job, on the job's own images."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import safetensors.torch
 
@@ -20,7 +20,11 @@ _IMAGES = 36
 
 
 def calibrate_job(
-    extractor: FeatureExtractor, output: Output, source: Store, paths: Mapping[str, str]
+    extractor: FeatureExtractor,
+    output: Output,
+    source: Store,
+    paths: Mapping[str, str],
+    find_boxes: Callable[[Iterable[str]], object] | None = None,
 ) -> None:
     """The first shard to come calibrates; the others, and every resume, take its result."""
     kept = output.state / CALIBRATION
@@ -28,6 +32,8 @@ def calibrate_job(
         if kept.exists():
             extractor.use_calibration(safetensors.torch.load_file(kept))
         else:
+            if find_boxes:
+                find_boxes(list(filter(output.shard.holds, scattered(paths)))[:_IMAGES])
             calibration = extractor.calibrate_prepared(_sample(extractor, source, paths))
             write_bytes(kept, safetensors.torch.save(calibration))
     assert extractor.agreement is not None

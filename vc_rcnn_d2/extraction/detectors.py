@@ -1,74 +1,88 @@
 """Finding boxes for users who have none."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from detectron2.data import MetadataCatalog
-from detectron2.layers import batched_nms, nms
 from detectron2.modeling import build_model
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..common.errors import InputError, reading
+from ..common.errors import reading
 from ..common.hub import model_folder
 from ..config import load_config
+from ..data.images import Size
 from ..data.preparation import Preparation
+from ..kernels.precision import computing_in
 from ..weights import fingerprints, load_into, read_weights
+from .detections import Detections
+from .detector_trunks import fuse_resnet, narrow
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 SURE = 0.9  # DETR's scores are near 0 or 1, and a label should be right more often than a region.
-_SAME_REGION_IOU = 0.7
 
 
-class Detections(NamedTuple):
-    boxes: Tensor  # (n, 4): x1, y1, x2, y2 in the image's pixels
-    scores: Tensor  # (n,)
-    labels: Tensor  # (n,), as keys of the detector's `class_names`
+class Shown(NamedTuple):
+    """Pictures of one resized shape. Padding would leak into DETR's backbone, and move boxes."""
 
-    def inside(self, size: tuple[int, int]) -> "Detections":
-        """On the CPU and clipped, without the boxes of which nothing is left."""
-        boxes = self.boxes.float().cpu().clamp(torch.zeros(4), torch.tensor(size * 2))
-        real = (boxes[:, 2:] > boxes[:, :2]).all(1)
-        return Detections(boxes[real], self.scores.float().cpu()[real], self.labels.cpu()[real])
-
-    def confident(self, threshold: float) -> "Detections":
-        """Best first, with each object once. There may be none."""
-        order = batched_nms(self.boxes, self.scores, self.labels, _SAME_REGION_IOU)
-        return Detections(*(part[order[self.scores[order] >= threshold]] for part in self))
+    places: list[int]  # Among the pictures that were given
+    pixels: Tensor  # (B, 3, H, W)
+    sizes: list[Size]  # Before resizing
 
 
-@dataclass(frozen=True)
-class Selection:
-    """As in bottom-up attention: the boxes that reach `threshold`, but `fewest` to `most`."""
+class Detector(ABC):
+    """Its trunk runs in `dtype`. What places the boxes stays float32, to tell pixels apart."""
 
-    fewest: int = 10
-    most: int = 100
-    threshold: float = 0.2
-
-    def __call__(self, found: Detections) -> np.ndarray:
-        boxes, scores, _ = found
-        if len(boxes) < self.fewest:
-            raise InputError(f"The detector found only {len(boxes)} boxes. Lower --num-boxes.")
-        # A detector names one region under several classes; such repeats come last.
-        distinct = nms(boxes, scores, _SAME_REGION_IOU)
-        by_score = scores.argsort(descending=True, stable=True)
-        order = torch.cat([distinct, by_score[~torch.isin(by_score, distinct)]])
-        confident = int((scores[distinct] >= self.threshold).sum())
-        return boxes[order[: min(max(confident, self.fewest), self.most)]].numpy()
-
-
-class Detector(Protocol):
-    model: nn.Module
     class_names: dict[int, str]
+    _weights: dict[str, Tensor]
+    _settings = ""
 
-    def __call__(self, image: Image.Image) -> Detections: ...
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.dtype = device, torch.float32
+
+    def __call__(self, image: Image.Image) -> Detections:
+        return self.find(self.show([self.prepare(image)], [image.size]))[0]
+
+    @abstractmethod
+    def prepare(self, image: Image.Image) -> Tensor:
+        """(3, H, W). It touches no device, so that worker processes can call it."""
+
+    @abstractmethod
+    def _run(self, pixels: Tensor, sizes: list[Size]) -> list[Detections]:
+        """On the CPU, and not yet clipped."""
+
+    def show(self, prepared: Sequence[Tensor], sizes: Sequence[Size]) -> list[Shown]:
+        by_shape = defaultdict(list)
+        for place, pixels in enumerate(prepared):
+            # A CPU is fastest on one picture at a time.
+            by_shape[place if self.device.type == "cpu" else pixels.shape].append(place)
+        return [
+            Shown(own, torch.stack([prepared[at] for at in own]), [sizes[at] for at in own])
+            for own in by_shape.values()
+        ]
+
+    @torch.no_grad()
+    def find(self, shown: Sequence[Shown]) -> list[Detections]:
+        """In the order in which the pictures were given to `show`."""
+        found: dict[int, Detections] = {}
+        for places, pixels, sizes in shown:
+            with computing_in(torch.float32, self.device):
+                own = self._run(pixels.to(self.device, non_blocking=True), sizes)
+            found |= dict(zip(places, map(Detections.inside, own, sizes), strict=True))
+        return [found[place] for place in sorted(found)]
+
+    def fingerprint(self) -> str:
+        return fingerprints.fingerprint(self._settings, self._weights)
 
 
-class Detectron2Detector:
+class Detectron2Detector(Detector):
     def __init__(self, weights: str, config_file: Path, device: torch.device) -> None:
+        super().__init__(device)
         cfg = load_config(config_file)
         cfg.MODEL.DEVICE, cfg.MODEL.MASK_ON, cfg.MODEL.KEYPOINT_ON = str(device), False, False
         cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = cfg.MODEL.RETINANET.SCORE_THRESH_TEST = 0.0
@@ -79,22 +93,29 @@ class Detectron2Detector:
         layers = {".".join(key.split(".")[:2]) + "." for key in self.model.state_dict()}
         load_into(self.model, read_weights(weights), sorted(layers))
         self.preparation = Preparation.from_config(cfg)
+        self._settings, self._weights = repr(self.preparation), self.model.state_dict()
+        narrow(self.model.backbone, lambda: self.dtype)
         is_retinanet = cfg.MODEL.META_ARCHITECTURE == "RetinaNet"
         count = (cfg.MODEL.RETINANET if is_retinanet else cfg.MODEL.ROI_HEADS).NUM_CLASSES
         known = (MetadataCatalog.get(one).get("thing_classes", ()) for one in cfg.DATASETS.TRAIN)
         names = next((one for one in known if len(one) == count), map(str, range(count)))
         self.class_names = dict(enumerate(names))
 
-    @torch.no_grad()
-    def __call__(self, image: Image.Image) -> Detections:
-        pixels = torch.tensor(self.preparation(image, np.zeros((0, 4))).pixels).permute(2, 0, 1)
-        (found,) = self.model([{"image": pixels, "width": image.width, "height": image.height}])
-        own = found["instances"]
-        return Detections(own.pred_boxes.tensor, own.scores, own.pred_classes).inside(image.size)
+    def prepare(self, image: Image.Image) -> Tensor:
+        return torch.tensor(self.preparation(image, np.zeros((0, 4))).pixels).permute(2, 0, 1)
+
+    def _run(self, pixels: Tensor, sizes: list[Size]) -> list[Detections]:
+        inputs = [
+            {"image": own, "width": width, "height": height}
+            for own, (width, height) in zip(pixels, sizes, strict=True)
+        ]
+        found = (one["instances"].to("cpu") for one in self.model(inputs))
+        return [Detections(one.pred_boxes.tensor, one.scores, one.pred_classes) for one in found]
 
 
-class HuggingFaceDetector:
+class HuggingFaceDetector(Detector):
     def __init__(self, name: str, device: torch.device) -> None:
+        super().__init__(device)
         folder = model_folder(name, "preprocessor_config.json")
 
         from transformers import AutoImageProcessor, AutoModelForObjectDetection  # Slow to import
@@ -110,25 +131,25 @@ class HuggingFaceDetector:
             )
             if loading["missing_keys"]:  # They would be left random, with a warning.
                 raise ValueError(f"it has no weights for {min(loading['missing_keys'])}")
+        self._weights, self.class_names = model.state_dict(), dict(model.config.id2label)
+        if trunk := fuse_resnet(model):
+            narrow(trunk, lambda: self.dtype)
         self.model: Any = model.to(device)
-        self.class_names = dict(self.model.config.id2label)
 
-    @torch.no_grad()
-    def __call__(self, image: Image.Image) -> Detections:
-        """One image at a time: DETR's backbone would take in a batch's padding."""
-        outputs = self.model(**self.processor(image, return_tensors="pt").to(self.model.device))
-        (found,) = self.processor.post_process_object_detection(
-            outputs, threshold=0.0, target_sizes=[(image.height, image.width)]
+    def prepare(self, image: Image.Image) -> Tensor:
+        return self.processor(image, return_tensors="pt")["pixel_values"][0]
+
+    def _run(self, pixels: Tensor, sizes: list[Size]) -> list[Detections]:
+        outputs = self.model(pixels)
+        for name in ("logits", "pred_boxes"):  # Choosing among them would wait at every step.
+            outputs[name] = outputs[name].cpu()
+        found = self.processor.post_process_object_detection(
+            outputs, threshold=0.0, target_sizes=[size[::-1] for size in sizes]
         )
-        return Detections(found["boxes"], found["scores"], found["labels"]).inside(image.size)
+        return [Detections(one["boxes"], one["scores"], one["labels"]) for one in found]
 
 
 def load_detector(name: str, config_file: Path | None, device: torch.device) -> Detector:
     if config_file:
         return Detectron2Detector(name, config_file, device)
     return HuggingFaceDetector(name, device)
-
-
-def fingerprint(detector: Detector) -> str:
-    settings = repr(getattr(detector, "preparation", ""))
-    return fingerprints.fingerprint(settings, detector.model.state_dict())

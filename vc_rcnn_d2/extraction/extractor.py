@@ -17,17 +17,16 @@ from ..common.files import StrPath
 from ..confounders.tables import Tables
 from ..data.images import ImageLike, Size, load_image
 from ..data.preparation import Preparation, Prepared
-from ..kernels.convolution import FusedConvolutions
-from ..kernels.precision import DTYPES, computing_in, native_precision, resolve_precision
-from ..modeling import family_of
-from ..modeling.backbones.resnet import stem_dtype
-from ..modeling.backbones.resnet_int8 import (
-    Int8Convolutions,
-    Observer,
-    Statistics,
-    check_backbone,
-    uncalibrated,
+from ..kernels.int8 import FULL, weight_levels
+from ..kernels.precision import (
+    DTYPES,
+    computing_in,
+    native_precision,
+    pixel_dtype,
+    resolve_precision,
 )
+from ..modeling import family_of
+from ..modeling.backbones.family import Statistics
 from ..stores.record import as_boxes
 from ..weights import SHIPPED, TrainedModel, load_trained
 from .batch import Batch, Batching
@@ -66,12 +65,11 @@ class FeatureExtractor:
             self.model = model
             family_of(cfg).for_extraction(self.model.backbone)
             self.model.eval().requires_grad_(False).to(self.device)
-            for layer in self.model.roi_heads.box_head.modules():
+            for layer in [*self.model.backbone.modules(), *self.model.roi_heads.box_head.modules()]:
                 if isinstance(layer, nn.Linear):  # Autocast would convert it at every call.
                     layer.to(self.dtype)
         if self.precision == "int8":
-            check_backbone(self.model.backbone)
-            self.model.backbone.convolve = uncalibrated
+            self._quantiser = family_of(cfg).quantiser(self.model.backbone)
         self.feature_dim: int = self.model.roi_heads.feature_dim
         self.batching = Batching(
             self.model.backbone.size_divisibility, _BATCH_PIXELS.get(self.device.type, 0)
@@ -161,31 +159,23 @@ class FeatureExtractor:
         if self.precision != "int8" or self.agreement is not None or len(images) < 2:
             raise InputError("Calibrate once, in int8, on at least two images that have boxes.")
         held_out, shown = images[::3], [image for at, image in enumerate(images) if at % 3]
-        fpn = self.model.backbone
+        expected = np.concatenate(self._rows(held_out))
+        with torch.no_grad(), computing_in(self.dtype, self.device):
+            batches = (self._normalised(batch) for _, batch in self.batching.batches(shown))
+            statistics = self._quantiser.measure(batches)
+        statistics["levels"] = torch.tensor(weight_levels())
         try:
-            fpn.convolve = FusedConvolutions()
-            expected = np.concatenate(self.extract_prepared(held_out))
-            statistics = self._observe(shown)
-            fpn.convolve = Int8Convolutions(fpn, statistics)
-            found = np.concatenate(self.extract_prepared(held_out))
+            self._quantiser.use(statistics, weight_levels())
+            found = np.concatenate(self._rows(held_out))
         finally:
-            fpn.convolve = uncalibrated
+            self._quantiser.use(None)
         cosines = torch.cosine_similarity(torch.from_numpy(expected), torch.from_numpy(found))
         statistics["agreement"] = torch.stack([cosines.mean(), cosines.min()])
         self.use_calibration(statistics)
         return statistics
 
-    @torch.no_grad()
-    def _observe(self, images: Sequence[Prepared]) -> Statistics:
-        fpn = self.model.backbone
-        fpn.convolve = observer = Observer(fpn)
-        for _, batch in self.batching.batches(images):
-            with computing_in(self.dtype, self.device):
-                for level in fpn(self._normalised(batch)).values():
-                    _ = level.merged
-        return observer.statistics()
-
     def use_calibration(self, statistics: Statistics) -> None:
+        """Set int8 up from what `calibrate` returned, here or on another machine."""
         if self.precision != "int8":
             raise InputError(f"A calibration is for int8, and this extractor is {self.precision}.")
         mean, worst = statistics["agreement"].tolist()
@@ -194,10 +184,23 @@ class FeatureExtractor:
                 f"int8 agrees poorly with floating point on these images: mean cosine {mean:.4f}, "
                 f"below {_LEAST_AGREEMENT}. Use the precision auto."
             )
-        self.model.backbone.convolve = Int8Convolutions(self.model.backbone, statistics)
+        if (levels := int(statistics.get("levels", FULL))) > weight_levels():
+            raise InputError(
+                "This int8 calibration is for a processor with VNNI, which this machine cannot "
+                "run. Go on with one that can, or start anew."
+            )
+        self._quantiser.use(statistics, levels)
         self.agreement = mean, worst
 
     def extract_prepared(self, prepared: Sequence[Prepared]) -> list[np.ndarray]:
+        """`extract_many` for what `prepare` gave, perhaps in other processes."""
+        if self.precision == "int8" and self.agreement is None:
+            raise InputError(
+                "int8 needs a calibration: first call `calibrate` with typical images."
+            )
+        return self._rows(prepared)
+
+    def _rows(self, prepared: Sequence[Prepared]) -> list[np.ndarray]:
         results: dict[int, np.ndarray] = {}
         for places, batch in self.batching.batches(prepared):
             rows = self.split_rows(self.forward(batch).cpu(), batch)
@@ -205,6 +208,7 @@ class FeatureExtractor:
         return [results[place] for place in range(len(prepared))]
 
     def prepare(self, image: ImageLike, boxes: Any, frame: Size | None = None) -> Prepared:
+        """Decode and resize. `frame` is the width and height that `boxes` were measured in."""
         with reading("The boxes", "Give x1, y1, x2, y2 for each.", TypeError):
             if hasattr(boxes, "to"):  # A tensor or Detectron2's Boxes, on any device.
                 boxes = getattr(boxes, "tensor", boxes).detach().float().cpu().numpy()
@@ -233,7 +237,7 @@ class FeatureExtractor:
         # Whole rows at a time: broadcasting over three channels would not be vectorised.
         scale = (1 / self.model.pixel_std.view(3)).repeat(pixels.shape[2])
         shift = -self.model.pixel_mean.view(3).repeat(pixels.shape[2]) * scale
-        images = torch.empty_like(pixels, dtype=stem_dtype(self.dtype))
+        images = torch.empty_like(pixels, dtype=pixel_dtype(self.dtype))
         torch.addcmul(shift, pixels.flatten(2), scale, out=images.flatten(2))
         for image, (width, height) in zip(images, batch.sizes, strict=True):
             image[height:].zero_()

@@ -1,7 +1,7 @@
 """One shard of an extraction, from the user's files to the store."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -10,20 +10,23 @@ import torch
 
 from ..common.devices import default_device
 from ..common.errors import InputError
-from ..data.images import image_size, load_image
+from ..data.images import image_size
 from ..data.matching import ImageFolders
 from ..data.preparation import Preparation
-from ..kernels.precision import resolve_precision
+from ..kernels.precision import DTYPES, native_precision, resolve_precision
 from ..stores import FORMATS, Failure, Joined, Store, open_stores
 from ..stores.conventions import check_box_format
-from ..stores.layout import FileFormat
+from ..stores.layout import FileFormat, Format
 from ..stores.writing.job import Job, Outcome
+from ..stores.writing.journal import Journal
 from ..stores.writing.output import Output
 from ..stores.writing.shard import WHOLE, Shard
 from ..weights import load_trained
 from . import detectors
 from .calibration import calibrate_job
+from .detections import Selection
 from .extractor import PRECISIONS, FeatureExtractor
+from .finding import Finder
 from .pictures import DetectedBoxes, GridBoxes, ImageList
 from .pipeline import extract_records
 
@@ -43,7 +46,7 @@ class Extraction:
     grid: Sequence[int] = ()
     detector: str = detectors.DEFAULT_DETECTOR  # Where there are neither boxes nor a grid
     detector_config: Path | None = None
-    selection: detectors.Selection = field(default_factory=detectors.Selection)
+    selection: Selection = field(default_factory=Selection)
     workers: int | None = None
     box_format: str | None = None
     pair_by: str | None = None
@@ -59,7 +62,20 @@ class Extraction:
         where, layout = torch.device(device or default_device()), FORMATS[self.format]
         precision = resolve_precision(self.precision, where, PRECISIONS)
         trained = load_trained(self.weights, self.config_file)
-        source, paths = self._source(shard, where, Preparation.from_config(trained.cfg).use_exif)
+        use_exif = Preparation.from_config(trained.cfg).use_exif
+        folders = ImageFolders(self.images)
+        finder = None
+        if self.boxes:
+            source, paths = self._given(folders, use_exif)
+        elif self.grid:
+            images = ImageList(folders)
+            source, paths = GridBoxes(images, self.grid, use_exif), images.paths
+        else:
+            self._check_counts(layout)
+            images = ImageList(folders)
+            detector = detectors.load_detector(self.detector, self.detector_config, where)
+            finder = Finder(detector, self.selection, images, use_exif)
+            source, paths = DetectedBoxes(images, self.detected_boxes), images.paths
         layout.check_source(source, supplied=["size"])
 
         settings = {
@@ -68,9 +84,16 @@ class Extraction:
             "joined": self.join is not None,
             "base_model": source.model,
         }
-        with closing(Output(self.output, layout, shard)) as output:
+        with closing(Output(self.output, layout, shard)) as output, ExitStack() as stack:
             adopting = ("precision",) if self.precision == "auto" else ()
             precision = output.agree_on(settings, adopting, trained.old_fingerprint)["precision"]
+            if finder:
+                floating = precision if precision in DTYPES else native_precision(where)
+                finding = {"exif": use_exif, **asdict(self.selection)}
+                stack.enter_context(finder.begin(self.detected_boxes, finding, floating, shard))
+                stack.callback(finder.job.finish)
+                # Finished rows are checked against their boxes, which may have been deleted since.
+                finder.do_now({entry.key for entry in Journal(output.state)})
             job = Job(output, source, paths)
             if trained.description is not None:
                 output.note_training_images(trained.description.trained_on)
@@ -84,21 +107,21 @@ class Extraction:
                         "Resume it on one that can."
                     )
                 if precision == "int8":
-                    calibrate_job(extractor, output, source, paths)
-                fill(job, extractor, paths, self.workers)
+                    calibrate_job(
+                        extractor, output, source, paths, finder.do_now if finder else None
+                    )
+                fill(job, extractor, paths, self.workers, finder)
             return job.finish()
 
-    def _source(
-        self, shard: Shard, device: torch.device, use_exif: bool
-    ) -> tuple[Store, Mapping[str, str]]:
-        folders = ImageFolders(self.images)
-        if not self.boxes:
-            images = ImageList(folders)
-            if self.grid:
-                return GridBoxes(images, self.grid, use_exif), images.paths
-            failures = self._detect(images, shard, device, use_exif)
-            return DetectedBoxes(images, self.detected_boxes, failures), images.paths
+    def _check_counts(self, layout: Format) -> None:
+        fewest, most = self.selection.fewest, self.selection.most
+        if most > (layout.max_rows or most) or (layout.equal_rows and fewest < most):
+            raise InputError(
+                f"The format {layout.name} cannot hold {fewest} to {most} boxes for each image. "
+                "Give --num-boxes 36, or another format."
+            )
 
+    def _given(self, folders: ImageFolders, use_exif: bool) -> tuple[Store, Mapping[str, str]]:
         boxes = open_stores(self.boxes, self.box_format)
         base = [] if self.join is None else [boxes]
         if self.join:
@@ -115,26 +138,15 @@ class Extraction:
         check_box_format(boxes, lambda key: image_size(paths[key], use_exif=use_exif))
         return source, paths
 
-    def _detect(
-        self, images: ImageList, shard: Shard, device: torch.device, use_exif: bool
-    ) -> dict[str, str]:
-        detector = detectors.load_detector(self.detector, self.detector_config, device)
-
-        def boxes_of(key: str) -> np.ndarray:
-            return self.selection(detector(load_image(images.paths[key], use_exif=use_exif)))
-
-        settings = {"detector_sha256": detectors.fingerprint(detector), "exif": use_exif}
-        with closing(Output(self.detected_boxes, FORMATS["npy"], shard)) as output:
-            output.agree_on(settings | asdict(self.selection))
-            job = Job(output, images, images.paths)
-            job.save_each(boxes_of, "detecting")
-            return job.finish().failures
-
 
 def fill(
-    job: Job, extractor: FeatureExtractor, paths: Mapping[str, str], workers: int | None = None
+    job: Job,
+    extractor: FeatureExtractor,
+    paths: Mapping[str, str],
+    workers: int | None = None,
+    finder: Finder | None = None,
 ) -> None:
-    outcomes = extract_records(extractor, job.source, paths, job.pending, workers)
+    outcomes = extract_records(extractor, job.source, paths, job.pending, workers, finder)
     for outcome in job.with_progress(outcomes, f"extracting in {extractor.precision}"):
         if isinstance(outcome, Failure):
             job.fail(*outcome)

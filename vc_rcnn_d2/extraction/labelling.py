@@ -2,39 +2,31 @@
 
 import json
 import shutil
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from ..common.errors import InputError
 from ..common.files import write_text
-from ..data.images import image_size, load_image
-from ..stores import FORMATS
+from ..data.images import image_size
 from ..stores.keys import id_of_key
-from ..stores.writing.job import Job
-from ..stores.writing.output import Output
-from ..stores.writing.shard import WHOLE
-from .detectors import Detector, fingerprint
+from .detectors import Detector
+from .finding import Finder
 from .pictures import ImageList
 
 
 def label_images(
-    images: ImageList, detector: Detector, title: str, threshold: float, path: Path
+    images: ImageList, detector: Detector, title: str, threshold: float, precision: str, path: Path
 ) -> dict[str, str]:
     """Returns each failure's cause. Until there is none, detections are kept beside `path`."""
     kept = path.with_name(f".{path.name}.detections")
     if path.exists() and not kept.exists():
         raise InputError(f"{path} exists, so it will not be touched. Give another --output.")
 
-    def rows_of(key: str) -> np.ndarray:
-        return np.column_stack(detector(load_image(images.paths[key])).confident(threshold))
-
-    with closing(Output(kept, FORMATS["npy"], WHOLE)) as output:
-        output.agree_on({"detector_sha256": fingerprint(detector), "threshold": threshold})
-        job = Job(output, images, images.paths)
-        job.save_each(rows_of, "detecting")
-        failures = job.finish().failures
+    finder = Finder(detector, lambda found: np.column_stack(found.confident(threshold)), images)
+    with finder.begin(kept, {"threshold": threshold}, precision):
+        finder.do_now(images.names)
+        failures = finder.job.finish().failures
     rows = {key: np.load(kept / f"{key}.npy") for key in images.names if key not in failures}
     about = f"Model-labelled by {title}, at a score of {threshold} or more."
     write_text(path, json.dumps({"info": {"description": about}} | _coco(images, rows, detector)))

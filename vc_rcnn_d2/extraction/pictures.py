@@ -1,7 +1,7 @@
 """Sources for users who have pictures and no boxes."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -39,16 +39,17 @@ class ImageList(Store):
 
 
 class DetectedBoxes(Store):
-    """The same images, with boxes from a folder that other shards may still be filling."""
+    """The same images, with boxes from a folder that is filled as the job goes."""
 
-    def __init__(self, images: ImageList, folder: Path, failures: Mapping[str, str]) -> None:
+    def __init__(self, images: ImageList, folder: Path) -> None:
         super().__init__(folder)
-        self.names, self._failures = images.names, failures
+        self.names = images.names
 
     def load(self, key: str, with_features: bool) -> Record:
-        if key in self._failures:
-            raise InputError(self._failures[key])
         return Record(key, np.load(self.path / f"{file_stem(key)}.npy"))
+
+    def first(self, with_features: bool = True) -> Record:
+        return Record(next(iter(self.names)), np.zeros((0, 4), np.float32))
 
     def files(self) -> Iterable[str]:
         return (f"{self.path}/{key}.npy" for key in self.names)

@@ -9,15 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..common.errors import InputError
 from ..data.images import Size, image_size, load_image
 from ..data.preparation import Preparation, Prepared
 from ..data.workers import Loader, default_workers
-from ..stores.record import Failure, Record
+from ..stores.record import Failure, Record, as_boxes
 from ..stores.store import Store
 from .batch import Batch, Batching
+from .detectors import Shown
 from .extractor import FeatureExtractor
+from .finding import Finder
 
 _SORTING_WINDOW = 2048  # Images that are grouped by size at a time.
 _CPU_CHUNK = 8  # Images that the CPU decodes side by side before it returns to the model.
@@ -29,42 +32,66 @@ class Extracted(NamedTuple):
     features: np.ndarray
 
 
+class _Decoded(NamedTuple):
+    record: Record
+    prepared: Prepared
+    for_detector: Tensor | None  # Where the record has no boxes yet
+
+
+class _Loaded(NamedTuple):
+    records: list[Record]
+    batch: Batch
+    shown: list[Shown]  # The pictures of the records that have no boxes yet
+
+
 @dataclass
 class _Decoder:
-    """Turns keys into batches. It holds no model, so that worker processes can run it."""
+    """Turns keys into batches. It touches no device, so that worker processes can run it."""
 
     source: Store
     paths: Mapping[str, str]
     preparation: Preparation
     batching: Batching
     threads: int
+    finder: Finder | None
 
-    def load(self, keys: list[str]) -> tuple[list[tuple[list[Record], Batch]], list[Failure]]:
+    def load(self, keys: list[str]) -> tuple[list[_Loaded], list[Failure]]:
         with ThreadPoolExecutor(self.threads) as threads:
-            outcomes = list(threads.map(self.decode, keys))
-        good = [outcome for outcome in outcomes if not isinstance(outcome, Failure)]
+            outcomes = list((threads.map if self.threads > 1 else map)(self.decode, keys))
+        good = [outcome for outcome in outcomes if isinstance(outcome, _Decoded)]
         batches = [
-            ([good[place][0] for place in places], batch)
-            for places, batch in self.batching.batches([prepared for _, prepared in good])
+            self._loaded([good[place] for place in places], batch)
+            for places, batch in self.batching.batches([one.prepared for one in good])
         ]
         return batches, [outcome for outcome in outcomes if isinstance(outcome, Failure)]
 
-    def decode(self, key: str) -> tuple[Record, Prepared] | Failure:
+    def _loaded(self, images: list[_Decoded], batch: Batch) -> _Loaded:
+        pixels = [one.for_detector for one in images if one.for_detector is not None]
+        sizes = [_frame(one.record) for one in images if one.for_detector is not None]
+        shown = self.finder.detector.show(pixels, sizes) if self.finder else []
+        return _Loaded([one.record for one in images], batch, shown)
+
+    def decode(self, key: str) -> _Decoded | Failure:
+        finder = self.finder if self.finder and key in self.finder.pending else None
         try:
-            record = self.source.read(key)
-            if record.boxes is None:
+            record = (
+                Record(key, image_name=self.source.names[key]) if finder else self.source.read(key)
+            )
+            if record.boxes is None and not finder:
                 raise InputError(f"{self.source.path} holds no boxes for it.")
             if key not in self.paths:
                 raise InputError(f"{record.image_name or 'Its image'} is not in the image folders.")
             path = self.paths[key]
             made_from = record.made_from.with_image(path)
             image = load_image(path, record.size, self.preparation.use_exif)
-            prepared = self.preparation(image, record.boxes, record.size)
+            boxes = as_boxes([]) if record.boxes is None else record.boxes
+            prepared = self.preparation(image, boxes, record.size)
         except InputError as error:
             return Failure(key, str(error))
         name = record.image_name or os.path.basename(path)
         made_from = made_from._replace(frame=record.size or image.size)
-        return replace(record, image_name=name, made_from=made_from), prepared
+        record = replace(record, image_name=name, made_from=made_from)
+        return _Decoded(record, prepared, finder.detector.prepare(image) if finder else None)
 
     def expected_size(self, key: str) -> Size:
         """Only a hint: batches are formed again from the decoded images."""
@@ -92,24 +119,55 @@ def extract_records(
     paths: Mapping[str, str],
     keys: Sequence[str],
     workers: int | None = None,
+    finder: Finder | None = None,
 ) -> Iterator[Extracted | Failure]:
-    """One outcome for each key, in no particular order."""
+    """One outcome for each key, in no particular order. `finder` adds boxes that are missing."""
     on_gpu = extractor.device.type == "cuda"
     workers = default_workers(extractor.device) if workers is None else workers
     workers = min(workers, len(keys) // _CPU_CHUNK)
     threads = 1 if workers else torch.get_num_threads()
-    decoder = _Decoder(source, paths, extractor.preparation, extractor.batching, threads)
+    decoder = _Decoder(source, paths, extractor.preparation, extractor.batching, threads, finder)
     chunks = decoder.chunks(keys, 1 if workers else max(_CPU_CHUNK, threads))
     loader = Loader(decoder.load, chunks, num_workers=workers, pin_memory=on_gpu)
     running: deque[_Running] = deque()
     for batches, failures in loader:
         yield from failures
-        for records, batch in batches:
+        for records, batch, shown in batches:
+            if finder and shown:
+                yield from _add_boxes(finder, extractor.preparation, records, batch, shown)
             running.append(_Running(extractor, records, batch))
             if len(running) > (_BATCHES_AHEAD if on_gpu else 0):
                 yield from running.popleft().outcomes()
     for launched in running:
         yield from launched.outcomes()
+
+
+def _frame(record: Record) -> Size:
+    assert record.made_from.frame is not None
+    return record.made_from.frame
+
+
+def _add_boxes(
+    finder: Finder,
+    preparation: Preparation,
+    records: list[Record],
+    batch: Batch,
+    shown: list[Shown],
+) -> Iterator[Failure]:
+    """Fills in the records and the batch. A record that fails is left without boxes."""
+    places = [place for place, record in enumerate(records) if record.boxes is None]
+    for place, boxes in zip(
+        places, finder.keep([records[at] for at in places], shown), strict=True
+    ):
+        if isinstance(boxes, Failure):
+            yield boxes
+            continue
+        record = records[place]
+        try:
+            batch.boxes[place] = preparation.placed(boxes, _frame(record), batch.sizes[place])
+            record.boxes = boxes
+        except InputError as error:
+            yield Failure(record.key, str(error))
 
 
 class _Running:
@@ -127,6 +185,7 @@ class _Running:
         rows = self.extractor.split_rows(self.rows, self.batch)
         for record, features in zip(self.records, rows, strict=True):
             try:
-                yield Extracted(record, self.extractor.checked(features))
+                if record.boxes is not None:
+                    yield Extracted(record, self.extractor.checked(features))
             except InputError as error:
                 yield Failure(record.key, str(error))

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor
 
+from . import winograd
 from .probing import pattern, probed
 
 mkldnn = torch.ops.mkldnn
@@ -81,6 +82,7 @@ class _Constants:
     scale: Tensor
     shift: Tensor
     kernel: tuple[Callable[[torch.Size], Tensor], Tensor] | None = None
+    tiled: tuple[Tensor, Tensor] | None = None  # The weights and bias for Winograd's method
 
 
 class FusedConvolutions:
@@ -109,6 +111,11 @@ class FusedConvolutions:
             if layer.bias is not None:
                 bias = bias + (layer.bias * constants.scale.view(-1)).to(dtype)
             return _Trainable.apply(x, layer.weight, bias, residual, constants.scale, layer, relu)
+        if residual is None and winograd.suits(x, layer.weight, geometry(layer)):
+            if constants.tiled is None:
+                weight, bias = folded(layer)
+                constants.tiled = winograd.transformed(weight), bias
+            return winograd.convolve(x, *constants.tiled, relu)
         if constants.kernel is None:
             constants.kernel = _frozen_kernel(layer, x)
         weight_for, bias = constants.kernel

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..common.errors import InputError
-from .int8 import int8_works
+from .int8 import weight_levels
 from .probing import probed
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -35,9 +35,14 @@ def resolve_precision(precision: str, device: torch.device, allowed: tuple[str, 
         raise InputError(f"The precision is {precision!r}; use auto, {', '.join(allowed)}.")
     if precision == "int8" and device.type != "cpu":
         raise InputError("int8 runs on CPUs only. Use the precision auto, or hide the GPU.")
-    if precision == "int8" and not int8_works():
+    if precision == "int8" and not weight_levels():
         return native_precision(device)
     return precision
+
+
+def pixel_dtype(dtype: torch.dtype) -> torch.dtype:
+    """bfloat16 cannot tell neighbouring grey levels apart, which would be most of its error."""
+    return torch.float32 if dtype == torch.bfloat16 else dtype
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One module for each family of backbones."""
 
+from . import resnet_family  # noqa: F401
 from .family import Family, family_of, register_backbone
 from .resnet import FusedFPN, FusedTrunk
 from .timm_trunk import TimmTrunk

@@ -1,13 +1,27 @@
 """What a backbone declares about itself, so that nothing else needs to know its kind."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeVar
 
 from detectron2.config import CfgNode
 from detectron2.layers import FrozenBatchNorm2d
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor
+
+from ...common.errors import InputError
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
+Statistics = dict[str, Tensor]  # What int8 needs to know of each layer's inputs and outputs
+
+
+class Quantiser(Protocol):
+    """Switches one backbone between floating point and int8."""
+
+    def measure(self, batches: Iterable[Tensor]) -> Statistics:
+        """Run in floating point on normalised images, (B, 3, H, W), and note the ranges."""
+
+    def use(self, statistics: Statistics | None, levels: int = 0) -> None:
+        """Compute with weights from -`levels` to `levels`; or with None, in floating point."""
 
 
 class Family:
@@ -38,6 +52,10 @@ class Family:
     def for_extraction(self, backbone: Backbone) -> None:
         """Make it ready for inference on batches whose images are of one padded size."""
         FrozenBatchNorm2d.convert_frozen_batchnorm(backbone)
+
+    def quantiser(self, backbone: Backbone) -> Quantiser:
+        """For the precision int8."""
+        raise InputError("This backbone has no int8 path. Use --precision auto.")
 
 
 FAMILIES: dict[str, Family] = {}

@@ -6,15 +6,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.config import CfgNode
 from detectron2.layers import Conv2d, ShapeSpec
-from detectron2.modeling import FPN, Backbone, ResNet, build_resnet_backbone
+from detectron2.modeling import FPN, Backbone, ResNet
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock
 from torch import Tensor, nn
 
 from ...kernels.convolution import Convolve, FusedConvolutions, active_dtype
-from ...kernels.precision import computing_in
-from .family import FAMILIES, Family, register_backbone
+from ...kernels.precision import computing_in, pixel_dtype
 
 
 @dataclass(eq=False)
@@ -85,7 +83,7 @@ def run_trunk(trunk: Any, images: Tensor, convolve: Convolve) -> dict[str, Tenso
     if type(trunk) is not ResNet or type(trunk.stem) is not BasicStem:
         return trunk(images)
     dtype = active_dtype(images)
-    with computing_in(stem_dtype(dtype), images.device):
+    with computing_in(pixel_dtype(dtype), images.device):
         x = convolve(trunk.stem.conv1, images, relu=True)
         x = F.max_pool2d(x, kernel_size=3, stride=2, padding=1).to(dtype)
     outputs = {}
@@ -110,47 +108,3 @@ def block_layers(block: Any) -> list[Conv2d]:
     """A residual block's shortcut, or None, and then its convolutions in order."""
     third = [block.conv3] if isinstance(block, BottleneckBlock) else []
     return [block.shortcut, block.conv1, block.conv2, *third]
-
-
-def stem_dtype(dtype: torch.dtype) -> torch.dtype:
-    """bfloat16 cannot tell neighbouring grey levels apart, which would be most of its error."""
-    return torch.float32 if dtype == torch.bfloat16 else dtype
-
-
-@dataclass
-class ResNets(Family):
-    """Their normalisation and stride position come with their weights."""
-
-    suffix: str
-    trunk: str = Family.trunk
-    fast_builder: str | None = None
-    inherited = ("MODEL.RESNETS.STRIDE_IN_1X1",)
-
-    def title(self, cfg: CfgNode) -> str:
-        return f"ResNet-{cfg.MODEL.RESNETS.DEPTH}{self.suffix}"
-
-    def settings(self, cfg: CfgNode) -> dict[str, Any]:
-        has_basic_blocks = cfg.MODEL.RESNETS.DEPTH < 50  # They come in one width only.
-        return {"MODEL.RESNETS.RES2_OUT_CHANNELS": 64} if has_basic_blocks else {}
-
-
-FAMILIES["build_resnet_backbone"] = ResNets("", trunk="backbone.")
-FAMILIES["build_resnet_fpn_backbone"] = ResNets(
-    "-FPN", fast_builder="build_fused_resnet_fpn_backbone"
-)
-
-
-@register_backbone(ResNets(""))
-def build_fused_resnet_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FusedTrunk:
-    return FusedTrunk(build_resnet_backbone(cfg, input_shape))
-
-
-@register_backbone(ResNets("-FPN"))
-def build_fused_resnet_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FusedFPN:
-    return FusedFPN(
-        bottom_up=build_resnet_backbone(cfg, input_shape),
-        in_features=cfg.MODEL.FPN.IN_FEATURES,
-        out_channels=cfg.MODEL.FPN.OUT_CHANNELS,
-        norm=cfg.MODEL.FPN.NORM,
-        fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
-    )

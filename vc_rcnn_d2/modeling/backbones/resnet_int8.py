@@ -1,7 +1,7 @@
 """A ResNet's trunk and the lateral connections in 8-bit integers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from detectron2.layers import Conv2d
@@ -12,25 +12,44 @@ from ...common.errors import InputError
 from ...kernels.convolution import (
     FusedConvolutions,
     active_dtype,
+    folded,
+    geometry,
     is_foldable,
 )
 from ...kernels.int8 import Code, Int8Layer
+from .family import Statistics
 from .resnet import FusedFPN, block_layers
-
-Statistics = dict[str, Tensor]  # "<layer>/peak" of each output and "<layer>/mean" of each input
 
 # 1 gives each channel its own range, but leaves the next layer's weights uneven; 0 shares one.
 _PER_CHANNEL = 0.5
 
 
-def check_backbone(fpn: nn.Module) -> None:
-    layers = [layer for layer in fpn.modules() if isinstance(layer, Conv2d)]
-    if not (
-        isinstance(fpn, FusedFPN)
-        and all(is_foldable(layer) and layer.groups == 1 for layer in layers)
-        and all(type(block) in (BasicBlock, BottleneckBlock) for block in _blocks(fpn))
-    ):
-        raise InputError("int8 needs a plain ResNet-FPN with batch norm. Use --precision auto.")
+class ResNetQuantiser:
+    """Its statistics are "<layer>/peak" of each output and "<layer>/mean" of each input."""
+
+    def __init__(self, fpn: nn.Module) -> None:
+        layers = [layer for layer in fpn.modules() if isinstance(layer, Conv2d)]
+        if not (
+            isinstance(fpn, FusedFPN)
+            and all(is_foldable(layer) and layer.groups == 1 for layer in layers)
+            and all(type(block) in (BasicBlock, BottleneckBlock) for block in _blocks(fpn))
+        ):
+            raise InputError("int8 needs a plain ResNet-FPN with batch norm. Use --precision auto.")
+        self._fpn = fpn
+
+    def measure(self, batches: Iterable[Tensor]) -> Statistics:
+        self._fpn.convolve = observer = Observer(self._fpn)
+        for images in batches:
+            for level in self._fpn(images).values():
+                _ = level.merged
+        self.use(None)
+        return observer.statistics()
+
+    def use(self, statistics: Statistics | None, levels: int = 0) -> None:
+        fpn = self._fpn
+        fpn.convolve = (
+            Int8Convolutions(fpn, statistics, levels) if statistics else FusedConvolutions()
+        )
 
 
 def _layer_names(fpn: FusedFPN) -> dict[Conv2d, str]:
@@ -41,11 +60,6 @@ def _layer_names(fpn: FusedFPN) -> dict[Conv2d, str]:
 
 def _blocks(fpn: FusedFPN) -> Iterator[nn.Module]:
     return (block for stage in fpn.bottom_up.stages for block in stage)
-
-
-def uncalibrated(layer: Conv2d, x: Tensor, **_: object) -> Tensor:
-    """The `Convolve` of an int8 model until it has its ranges."""
-    raise InputError("int8 needs a calibration: first call `calibrate` with typical images.")
 
 
 class Observer:
@@ -83,8 +97,8 @@ def _shape(*peaks: Tensor) -> Tensor:
 class Int8Convolutions:
     """A `Convolve` whose trunk maps are bytes. The pyramid comes out in floating point."""
 
-    def __init__(self, fpn: FusedFPN, statistics: Statistics) -> None:
-        self._floating = FusedConvolutions()
+    def __init__(self, fpn: FusedFPN, statistics: Statistics, levels: int) -> None:
+        self._floating, self._levels = FusedConvolutions(), levels
         self._names, self._statistics = _layer_names(fpn), statistics
         self._layers: dict[Conv2d, Int8Layer] = {}
         trunk = fpn.bottom_up
@@ -141,5 +155,7 @@ class Int8Convolutions:
         self, layer: Conv2d, source: Code, result: Code | None, added: Code | None = None
     ) -> Code:
         mean = self._statistics[f"{self._names[layer]}/mean"]
-        self._layers[layer] = Int8Layer(layer, mean, source, result, added)
+        self._layers[layer] = Int8Layer(
+            *folded(layer), geometry(layer), self._levels, mean, source, result, added
+        )
         return result or source

@@ -13,7 +13,8 @@ from detectron2.modeling import Backbone
 from torch import Tensor
 
 from ...common.errors import InputError
-from .family import Family, register_backbone
+from .family import Family, Quantiser, register_backbone
+from .linear_int8 import LinearQuantiser
 from .timm_models import as_maps, pretrained
 
 LEVEL = "trunk"
@@ -145,6 +146,9 @@ class TimmFamily(Family):
 
     def for_extraction(self, backbone: TimmTrunk) -> None:
         backbone.may_be_padded = False
+
+    def quantiser(self, backbone: Backbone) -> Quantiser:
+        return LinearQuantiser(backbone)
 
 
 @register_backbone(TimmFamily())
