@@ -111,12 +111,9 @@ class Study:
     def _five_shot(self, objective: str | None, seed: int, head: str) -> dict[str, float]:
         """Every fourth class is never taught, and is told by the nearest mean of five boxes."""
         novel, random = np.arange(3, len(self.names), 4), np.random.default_rng(0)
-        taught = [~np.isin(one.classes, novel) for one in self.datasets[0].images]
         images = [
-            replace(
-                one, boxes=one.boxes[kept], classes=one.classes[kept], listed=_listing(one, kept)
-            )
-            for one, kept in zip(self.datasets[0].images, taught, strict=True)
+            one.renumbered(np.where(np.isin(one.classes, novel), -1, one.classes))
+            for one in self.datasets[0].images
         ]
         cfg = self.trained(objective, seed, replace(self.datasets[0], images=images))
         store = cached_store(cfg, self.everything, head)
@@ -141,14 +138,6 @@ class Study:
             texts.append({one.key: found[one.key] for one in dataset.images if one.key in found})
         task = (Answering if is_vqa else Captioning)(*texts, PRESETS["small"][model])
         return task, None if is_vqa else Chair(self.sources[1], texts[1])
-
-
-def _listing(image, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As if the boxes that are not `kept` were crowds, so that the cache still serves."""
-    boxes, single = image.listed or (image.boxes, np.ones(len(kept), bool))
-    chosen = single.copy()
-    chosen[single] = kept
-    return boxes, chosen
 
 
 def _rows(store: Store, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:

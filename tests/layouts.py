@@ -2,10 +2,15 @@
 
 import base64
 import csv
+import io
+import json
 import pickle
+from functools import partial
 
 import h5py
+import lmdb
 import numpy as np
+from pyarrow import parquet
 
 
 def _npy(path):
@@ -96,6 +101,75 @@ def _tsv(path):
     return found
 
 
+def _parquet(path):
+    table = parquet.read_table(path)
+    dtype = table.schema.field("features").type.value_type.value_type.bit_width // 8
+    return {
+        int(row["id"]): {
+            "features": np.array(row["features"], f"f{dtype}"),
+            "boxes": np.array(row["boxes"], np.float32),
+            "size": (row["width"], row["height"]),
+        }
+        for row in table.to_pylist()
+    }
+
+
+def _oscar(layout, path):
+    found, lines = {}, {}
+    with open(path) as file:
+        for number, offset in enumerate(path.with_suffix(".lineidx").read_text().split()):
+            file.seek(int(offset))
+            key, *row = [field.strip() for field in file.readline().split("\t")]
+            lines[key], image = number, {}
+            if layout == "objects":
+                content = json.loads(row[0])
+                encoded = [base64.b64decode(one["feature"]) for one in content["objects"]]
+                count, raw = len(encoded), b"".join(encoded)
+                image["boxes"] = np.array([one["rect"] for one in content["objects"]])
+                image["size"] = content["image_w"], content["image_h"]
+            else:
+                count, text = (
+                    row
+                    if layout == "columns"
+                    else map(json.loads(row[0]).get, ["num_boxes", "features"])
+                )
+                raw = base64.b64decode(text)
+            image["features"] = np.frombuffer(raw, np.float32).reshape(int(count), -1)
+            found[int(key.split("_")[-1])] = image
+    if layout == "columns":
+        assert json.loads(path.with_name("imageid2idx.json").read_text()) == lines
+    return found
+
+
+def _lmdb_values(path):
+    # Version 1 of the data format is the one that every release of the library reads.
+    assert path.read_bytes()[16:24] == bytes.fromhex("dec0efbe01000000")
+    with lmdb.open(str(path), subdir=False, readonly=True, lock=False) as database:
+        return dict(database.begin().cursor())
+
+
+def _lmdb_captioning(path):
+    att, fc, box = (_lmdb_values(path.with_name(f"out_{one}.lmdb")) for one in ("att", "fc", "box"))
+    found = {}
+    for key in pickle.loads(att[b"__keys__"]):
+        rows, mean, boxes = (
+            np.load(io.BytesIO(one[key.encode("ascii")])) for one in (att, fc, box)
+        )
+        np.testing.assert_allclose(mean, rows["feat"].mean(0))
+        found[int(key)] = {"features": rows["feat"], "boxes": boxes}
+    return found
+
+
+def _lmdb_mmf(path):
+    values, found = _lmdb_values(path), {}
+    for key in pickle.loads(values[b"keys"]):
+        assert b"numpy._core" not in values[key]
+        info = pickle.loads(values[key])
+        size = info["image_width"], info["image_height"]
+        found[int(key)] = {"features": info["features"], "boxes": info["bbox"], "size": size}
+    return found
+
+
 # Each format's output name and reader.
 LAYOUTS = {
     "npy": ("out", _npy),
@@ -107,6 +181,13 @@ LAYOUTS = {
     "hdf5-m2": ("out.hdf5", _meshed),
     "tsv": ("out.tsv", _tsv),
     "tsv10": ("out.tsv", _tsv),
+    "parquet": ("out", _parquet),
+    "parquet-fp16": ("out.parquet", _parquet),
+    "vinvl": ("predictions.tsv", partial(_oscar, "objects")),
+    "oscar": ("train.feature.tsv", partial(_oscar, "json")),
+    "oscar-retrieval": ("features.tsv", partial(_oscar, "columns")),
+    "lmdb-captioning": ("out_att.lmdb", _lmdb_captioning),
+    "lmdb-mmf": ("out.lmdb", _lmdb_mmf),
 }
 
 

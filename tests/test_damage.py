@@ -58,7 +58,7 @@ def test_weights(checkpoint, tmp_path):
     assert refusals(path, lambda: read_weights(path), 20)
 
 
-@pytest.mark.parametrize("value", [None, 5, "text", [1], [[]], {"id": {}}, [{"ids": []}]], ids=str)
+@pytest.mark.parametrize("value", [5, "text", [1], [[]], {"id": {}}, [{"ids": []}]], ids=str)
 @pytest.mark.parametrize("field", ["images", "annotations", "categories"])
 def test_json_of_another_shape(field, value, scenes, tmp_path):
     content = json.loads(scenes.read_text()) | {field: value}

@@ -20,36 +20,13 @@ from conftest import (
 from detectron2.data.datasets import register_coco_instances
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from vc_rcnn_d2 import open_store
 from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.datasets import load_dataset
-from vc_rcnn_d2.data.exclusion import without_listed
+from vc_rcnn_d2.data.exclusion import Exclusions
 from vc_rcnn_d2.data.loading import training_loader
 from vc_rcnn_d2.data.scenes import CLASSES
 from vc_rcnn_d2.stores.writing.state import training_images
-
-
-def test_all_problems_in_the_data_are_reported_before_any_work(train, scenes, tmp_path):
-    def spoil(content):
-        content["annotations"][0]["bbox"][2] = float("nan")
-        content["annotations"][-1]["category_id"] = 99
-        content["images"][4]["file_name"] = "gone.png"
-        content["images"][5]["height"] = 500
-
-    message = refusal(
-        *train(tmp_path / "run", annotations=edited(scenes, tmp_path / "bad.json", spoil))
-    )
-    for part in (
-        "bad.json has 4",
-        "image 0: Box 0",
-        "not finite",
-        "category 99",
-        "gone.png",
-        "another shape",
-    ):
-        assert part in message
-    empty = edited(scenes, tmp_path / "empty.json", lambda content: content["annotations"].clear())
-    assert "has no boxes" in refusal(*train(tmp_path / "run", annotations=empty))
-    assert not (tmp_path / "run").exists()
 
 
 def test_ids_crowds_and_category_order_change_nothing(train, validation, held_out, tmp_path):
@@ -136,10 +113,10 @@ def test_a_file_name_excludes_that_file_whatever_its_id(scenes, tmp_path):
         for annotation in content["annotations"]:
             annotation["image_id"] += 1
 
-    dataset = load_dataset(edited(scenes, tmp_path / "in.json", renumber), [scenes.parent])
+    source = open_store(edited(scenes, tmp_path / "in.json", renumber))
     (tmp_path / "list.txt").write_text("images\\5.PNG\n10\nCOCO_val2014_000000000024.jpg\n")
-    rest = without_listed(dataset, tmp_path / "list.txt")
-    gone = {one.path for one in dataset.images} - {one.path for one in rest.images}
+    rest = Exclusions([tmp_path / "list.txt"], [source]).remaining(source, {})
+    gone = [name for key, name in source.names.items() if key not in rest]
     assert {Path(path).name for path in gone} == {"5.png", "9.png", "23.png"}
 
 

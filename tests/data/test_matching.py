@@ -88,7 +88,8 @@ def test_each_training_file_has_its_own_folder(train, scenes, tmp_path):
     boxes = sum(len(json.loads(one.read_text())["annotations"]) for one in (scenes, day2))
     assert sum(final(tmp_path / "run").description.class_counts) == boxes
     (tmp_path / "day2/images/3.png").unlink()
-    assert "3.png is not in the image folder" in refusal(*train(tmp_path / "other", *second))
+    command(*train(tmp_path / "other", *second, SOLVER__MAX_ITER=1))
+    assert "3.png is not in the image folder" in (tmp_path / "other/left_out.json").read_text()
 
 
 WRITINGS = {

@@ -19,7 +19,7 @@ IMAGES = {
     key: {
         "size": size,
         "boxes": np.sort(RANDOM.uniform(1, 300, (5, 2, 2)), 1).reshape(5, 4).astype(np.float32),
-        "features": RANDOM.random((5, 12), np.float32),
+        "features": RANDOM.random((5, 12)).astype(np.float16).astype(np.float32),
     }
     for key, size in {30: (640, 480), 9: (333, 500), 581929: (640, 427)}.items()
 }
@@ -49,7 +49,8 @@ def test_each_format_has_its_consumers_layout_and_reads_back(name, source, tmp_p
     found = read(output)
     assert found.keys() == IMAGES.keys()
     for key, image in found.items():
-        assert image["features"].dtype == np.float32
+        dtype = np.float16 if name == "parquet-fp16" else np.float32
+        assert image["features"].dtype == dtype
         for field, value in image.items():
             np.testing.assert_array_equal(value, IMAGES[key][field])
     assert_holds_the_images(open_store(output), found[9])
@@ -64,8 +65,11 @@ def test_each_format_has_its_consumers_layout_and_reads_back(name, source, tmp_p
         "\ufeff" + "".join(LINES).replace("\n", "\r\n"),
         "image_id\timage_w\timage_h\tnum_boxes\tboxes\tfeatures\n\n" + "\n".join(LINES).rstrip(),
         "".join(LINES + LINES[:1]),
+        "".join(LINES).replace("\n", "\r"),
+        "".join(LINES).replace("\n", "\t\t\r\n") + "\t" * 7,
+        "".join(LINES).replace("\n", "\t" * 6 + "\n"),
     ],
-    ids=["BOM and CRLF", "header and blank lines", "a repeated row"],
+    ids=["BOM and CRLF", "header and blank lines", "a repeated row", "CR", "trailing tabs", "many"],
 )
 def test_a_tsv_as_users_save_it(text, tmp_path):
     (tmp_path / "BOXES.TSV").write_bytes(text.encode())
@@ -91,7 +95,7 @@ def test_damaged_tsv_rows_are_listed_and_taken_once_repaired(tmp_path):
     assert_holds_the_images(open_store(tmp_path / "out"))
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\t\n"])
 def test_long_tsv_lines_are_found_whatever_their_lengths(ending, tmp_path):
     """The scan jumps to where a line should end. Image 3 is cut short, and image 5 is wider."""
     shapes = [(5, 900), (7, 900), (5, 900), (5, 900), (7, 900), (5, 901), (5, 900), (5, 900)]
@@ -112,7 +116,7 @@ def test_long_tsv_lines_are_found_whatever_their_lengths(ending, tmp_path):
 
 def test_an_endless_line_is_refused(source, monkeypatch):
     monkeypatch.setattr(tsv, "MAX_LINE_BYTES", 100)
-    with pytest.raises(InputError, match="line 1 is over the limit"):
+    with pytest.raises(InputError, match="a line over the limit"):
         open_store(source)
 
 

@@ -1,7 +1,7 @@
 """The context objectives over seeds. Every stage resumes, and finished ones are skipped."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +12,12 @@ from ..common.errors import InputError
 from ..common.files import pin_settings, read_json, write_json
 from ..common.intervals import seed_table
 from ..confounders.tables import Tables
-from ..data.datasets import Dataset
+from ..data.datasets import Dataset, concatenate
+from ..data.sources import Pictures
 from ..extraction.job import Extraction
 from ..modeling import family_of
-from ..stores import open_labelled, open_store
+from ..stores import Store, open_store
+from ..stores.combined import Concatenated
 from ..stores.provenance import checksum, content_hash
 from ..training import plan_run, train
 from ..training.checkpoints import FINAL
@@ -54,10 +56,9 @@ class Ablation:
     cfg: CfgNode
     training: Dataset
     validation: Dataset
-    annotations: tuple[Path, Path]  # Their sources
-    listed: Dataset  # Every image of those sources, also any that is left out of training
+    sources: tuple[Store, Store]  # Of those two
+    probed: Dataset  # The training source's images, also any that is excluded from training
     output: Path
-    box_format: str | None = None
     tables: Tables | None = None  # By default, from the training images
 
     def run(self, variants: Sequence[str], seeds: Sequence[int]) -> str:
@@ -91,12 +92,12 @@ class Ablation:
     def _keys(dataset: Dataset) -> set[str]:
         return {image.key for image in dataset.images}
 
-    def _from_cache(self, cfg: CfgNode) -> Callable[[str], np.ndarray] | None:
+    def _from_cache(self, cfg: CfgNode, listed: Dataset) -> Callable[[str], np.ndarray] | None:
         if not family_of(cfg).is_frozen(cfg):
             return None
         feed = CachedFeed(load_trained(Path(cfg.OUTPUT_DIR, FINAL)).model.to(cfg.MODEL.DEVICE), cfg)
-        feed.prepare(None, [self.listed])
-        images = {image.key: image for image in self.listed.images}
+        feed.prepare(None, [listed])
+        images = {image.key: image for image in listed.images}
         return lambda key: feed.features_of([images[key]], with_crowds=True)
 
     def _scores(self, variant: str, seed: int) -> dict[str, float]:
@@ -110,15 +111,26 @@ class Ablation:
         run = plan_run(cfg, self.training, [self.validation], resume=True, tables=self.tables)
         train(run, brief=True)
         features = folder / "features"
-        extraction = Extraction(str(folder / FINAL), [], features, self.annotations)
-        extraction.box_format, extraction.pooled = self.box_format, self._from_cache(run.cfg)
-        extraction.paths = {image.key: image.path for image in self.listed.images}
+        parts = [
+            _intact(dataset, source)
+            for dataset, source in zip((self.probed, self.validation), self.sources, strict=True)
+        ]
+        listed = concatenate([dataset for dataset, _ in parts])
+        extraction = Extraction(
+            str(folder / FINAL), [], features, pooled=self._from_cache(run.cfg, listed)
+        )
+        paths = {image.key: image.path for image in listed.images}
+        extraction.opened = Concatenated([source for _, source in parts]), Pictures(paths)
         if failures := extraction.run().failures:
             raise InputError(f"Extraction into {folder} failed: {next(iter(failures.values()))}")
 
-        names = self.training.class_names
         training, test = (
-            Labels.of(open_labelled(path, self.box_format), names) for path in self.annotations
+            Labels(
+                source,
+                len(dataset.class_names),
+                {one.key: one.listed_classes() for one in dataset.images if len(one.boxes)},
+            )
+            for dataset, source in parts
         )
         probed = compare({variant: open_store(features)}, training, test, resamples=0)
         results = read_json(folder / "results.json")
@@ -131,9 +143,17 @@ class Ablation:
         }
         if np.isfinite(gap := probed[variant].accompanied[0] - probed[variant].alone[0]):
             scores["context-shift gap"] = gap
-        if "y_shuffled" in results.get(
-            "context", ()
-        ):  # The others' log-losses are of other things.
+        # The others' log-losses are of other things.
+        if "y_shuffled" in results.get("context", ()):
             scores["context log-loss"] = results["context"]["log_loss"]
         write_json(folder / "scores.json", scores)
         return scores
+
+
+def _intact(dataset: Dataset, source: Store) -> tuple[Dataset, Store]:
+    """A store has a row for every box, so it leaves out the images that have a bad one."""
+    counts = {
+        record.key: len(record.labels or ()) for record in source.readable(source.names, False)
+    }
+    images = [one for one in dataset.images if counts.get(one.key) == len(one.listed_classes())]
+    return replace(dataset, images=images), source.only(image.key for image in images)

@@ -3,13 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from PIL import Image
 
 from ..extraction.prediction import Prediction
+from .boxes import COLOURS, draw_boxes
 from .figures import INTERVENED, OBSERVED
 
-COLOURS = ("#c0392b", "#1e7f4a", "#8e44ad", "#0b7f86", "#b0306f", "#4d5560")
 _COMPANIONS, _ROW_INCHES = 4, 1.3
 _LISTS = {"observed": OBSERVED, "intervened": INTERVENED}
 
@@ -24,7 +23,7 @@ def draw_prediction(image: Image.Image, boxes: np.ndarray, answer: Prediction) -
     titles = [
         f"{name} {chance:.0%}" for name, chance in zip(names, answer.classes.max(1), strict=True)
     ]
-    _draw_boxes(parts[0].subplots(), image, boxes.clip(0, image.size * 2), titles)
+    draw_boxes(parts[0].subplots(), image, boxes.clip(0, image.size * 2), titles)
     if not listed:
         return figure
     rows = max(len(listed), int((height - 0.6) / _ROW_INCHES))
@@ -41,28 +40,6 @@ def draw_prediction(image: Image.Image, boxes: np.ndarray, answer: Prediction) -
         "The chance of each class, and how many times its usual chance that is", size=9
     )
     return figure
-
-
-def _draw_boxes(axes: Axes, image: Image.Image, boxes: np.ndarray, titles: list[str]) -> None:
-    axes.imshow(image)
-    axes.set_axis_off()
-    axes.set_anchor("N")
-    for box, (x1, y1, x2, y2) in enumerate(boxes):
-        colour = COLOURS[box % len(COLOURS)]
-        axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, ec=colour, lw=2))
-        is_at_right, is_at_top = x1 > 0.7 * image.width, y1 < 0.05 * image.height
-        tag = axes.text(
-            x2 if is_at_right else x1,
-            y1,
-            titles[box],
-            color="white",
-            size=9,
-            ha="right" if is_at_right else "left",
-            va="top" if is_at_top else "bottom",
-            bbox={"facecolor": colour, "linewidth": 0, "pad": 1.5},
-            parse_math=False,
-        )
-        tag.set_in_layout(False)
 
 
 def _draw_list(axes: Axes, answer: Prediction, box: int, kind: str) -> None:

@@ -32,8 +32,9 @@ class Labels:
     by_image: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, boxes: Store, class_names: Sequence[str]) -> "Labels":
-        numbers = boxes.classes(class_names)
+    def of(cls, boxes: Store, class_names: Sequence[str], others: bool = False) -> "Labels":
+        """`others` as in `Store.classes`."""
+        numbers = boxes.classes(class_names, others)
         by_image = {key: row for key, row in numbers.items() if (row >= 0).any()}
         return cls(boxes, len(class_names), by_image)
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "detect": "label photographs with a detector, as a COCO file",
     "predict": "say what each box is, what is seen with it, and what remains when adjusted",
     "dictionary": "compute the confounder dictionary from a detector or one of our models",
+    "inspect": "say what a file of boxes or features is, check it, and draw a few images",
     "convert": "copy a feature store into another format",
     "verify": "check a feature store against its boxes",
     "export": "write a model as one file, or as a folder for Hugging Face",

@@ -6,7 +6,6 @@ from pathlib import Path
 from ..analysis.ablation import PAPERS_VARIANTS, VARIANTS, Ablation
 from ..common.errors import InputError
 from ..config import load_config
-from ..data.datasets import concatenate
 from . import datasets, options
 
 
@@ -34,15 +33,23 @@ def run(arguments: argparse.Namespace) -> None:
     options.refuse_config_keys(
         arguments, "SEED", "OUTPUT_DIR", "MODEL.VC.CONTEXT", "MODEL.VC.NCC.ENABLED"
     )
-    (whole,), (validation,) = (datasets.load(arguments, split) for split in ("train", "val"))
+    (training_source,), (validation_source,) = (
+        datasets.sources(arguments, split) for split in ("train", "val")
+    )
+    whole, validation = datasets.screened(arguments, [training_source, validation_source])
+    training = (
+        datasets.training_set(arguments)
+        if arguments.exclude_images or arguments.max_classes
+        else whole
+    )
+    names = training.class_names
     ablation = Ablation(
         load_config(arguments.config_file, arguments.opts),
-        datasets.without_excluded(whole, arguments),
-        validation,
-        (arguments.train_json[0], arguments.val_json[0]),
-        concatenate([whole, validation]),
+        training,
+        validation.in_classes(names),
+        (training_source[0], validation_source[0]),
+        whole.in_classes(names),
         arguments.output,
-        arguments.box_format,
-        datasets.tables(arguments, whole.class_names, [validation]),
+        datasets.tables(arguments, names, [validation]),
     )
     print(ablation.run(arguments.variants, options.seeds(arguments)))

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--resamples", type=options.positive, default=1000)
     options.add_box_format(parser)
+    options.add_max_classes(parser)
     options.add_pair_by(parser)
 
 
@@ -44,13 +45,13 @@ def run(arguments: argparse.Namespace) -> None:
     }
     if len(stores) < len(arguments.stores) or BASELINE in stores:
         raise InputError("Give each store a name of its own.")
-    boxes = _boxes(arguments.train_json, arguments)
-    names = boxes.class_names
-    training = Labels.of(boxes, names)
+    boxes = _boxes(arguments.train_json, arguments, "train" if arguments.val_json else None)
+    names, others = boxes.commonest_classes(arguments.max_classes), bool(arguments.max_classes)
+    training = Labels.of(boxes, names, others)
     if arguments.val_json is None:
         training, test = training.split(0.3, "test")
     else:
-        test = Labels.of(_boxes(arguments.val_json, arguments), names)
+        test = Labels.of(_boxes(arguments.val_json, arguments, "val"), names, others)
         if shared := training.by_image.keys() & test.by_image.keys():
             raise InputError(f"Image {min(shared)} is in both files. Give disjoint ones, or one.")
 
@@ -59,8 +60,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")
 
 
-def _boxes(path: Path, arguments: argparse.Namespace) -> Store:
-    boxes = open_labelled(path, arguments.box_format)
+def _boxes(path: Path, arguments: argparse.Namespace, split: str | None) -> Store:
+    boxes = open_labelled(path, arguments.box_format, split)
     check_box_format(boxes)
     return boxes
 

@@ -1,7 +1,6 @@
 """The flags that name labelled images."""
 
 import argparse
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,14 +9,16 @@ from typing import Any
 
 from ..common.errors import InputError
 from ..confounders.tables import Tables
-from ..data.datasets import Dataset, concatenate, load_dataset, load_registered
-from ..data.exclusion import without_listed
+from ..data.catalog import Registered
+from ..data.datasets import Dataset, concatenate, dataset_of
+from ..data.exclusion import Exclusions
+from ..data.sources import Pictures
+from ..stores import Store, open_labelled
 from ..training.tables import tables_from
 from . import options
 from .parser import refuse_idle
 
-logger = logging.getLogger(__name__)
-
+_SETTINGS = ("box_format", "max_classes", "keep_crowds")
 _SPLITS = {"train": "training", "val": "validation"}
 
 
@@ -31,10 +32,18 @@ def add_arguments(parser: argparse.ArgumentParser, split: str, required: bool = 
         metavar="SOURCE",
         help=f"labelled boxes {what}",
     )
-    add(f"--{split}-images", metavar="DIR", help=f"folder {what}")
+    add(
+        f"--{split}-images",
+        metavar="DIR",
+        required=False,
+        help=f"folder {what}. YOLO and VOC folders need none",
+    )
     if split == "train":
         add_exclusions(parser)
         options.add_box_format(parser)
+        options.add_max_classes(parser)
+        about = "train on crowd boxes too, where iscrowd only marks a mask's encoding"
+        parser.add_argument("--keep-crowds", action="store_true", default=None, help=about)
 
 
 def add_exclusions(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +68,7 @@ def data_files(arguments: argparse.Namespace) -> dict[str, object]:
     """The data flags that were given, so that a report on the run can find the data again."""
     flags = "train_json", "train_images", "val_json", "val_images", "exclude_images"
     files = {flag: [str(p.resolve()) for p in getattr(arguments, flag) or ()] for flag in flags}
-    given = files | {"box_format": arguments.box_format}
+    given = files | {flag: getattr(arguments, flag) for flag in _SETTINGS}
     return {flag: value for flag, value in given.items() if value}
 
 
@@ -67,48 +76,54 @@ def use_data_files(arguments: argparse.Namespace, recorded: dict[str, Any]) -> N
     """Fill in the flags that were not given from what `data_files` recorded."""
     for flag, value in recorded.items():
         if getattr(arguments, flag) is None:
-            paths = [Path(path) for path in ([value] if isinstance(value, str) else value)]
-            setattr(arguments, flag, value if flag == "box_format" else paths)
+            if flag not in _SETTINGS:
+                value = [Path(path) for path in ([value] if isinstance(value, str) else value)]
+            setattr(arguments, flag, value)
 
 
-def load(
+def sources(
     arguments: argparse.Namespace, split: str, registered: Sequence[str] = ()
-) -> list[Dataset]:
+) -> list[tuple[Store, Pictures]]:
     """The files named by the flags, or else the config's registered datasets."""
-    files, folders = getattr(arguments, f"{split}_json"), getattr(arguments, f"{split}_images")
-    if bool(files) != bool(folders):
-        raise InputError(f"--{split}-boxes and --{split}-images go together.")
+    files, folders = (
+        getattr(arguments, f"{split}_json"),
+        getattr(arguments, f"{split}_images") or [],
+    )
     if not files:
+        if folders:
+            raise InputError(f"--{split}-boxes and --{split}-images go together.")
         if not (arguments.train_json or getattr(arguments, "val_json", None)):
             refuse_idle(arguments, "box_format", because="for registered datasets")
-        return [load_registered(name) for name in registered]
+        return [(source, source.found) for source in map(Registered, registered)]
     if len(files) == len(folders):
         own_folders = [[folder] for folder in folders]
-    elif 1 in (len(files), len(folders)):
+    elif len(files) == 1 or len(folders) <= 1:
         own_folders = [folders] * len(files)
     else:
         raise InputError(f"Give each --{split}-boxes its own --{split}-images, or one for all.")
+    opened = [open_labelled(file, arguments.box_format, split) for file in files]
+    if not (folders or all(source.pictures for source in opened)):
+        raise InputError(f"--{split}-boxes and --{split}-images go together.")
     return [
-        load_dataset(*pair, arguments.box_format) for pair in zip(files, own_folders, strict=True)
+        (source, Pictures.of(source, own)) for source, own in zip(opened, own_folders, strict=True)
     ]
 
 
+def screened(
+    arguments: argparse.Namespace, found: Sequence[tuple[Store, Pictures]], exclude: bool = False
+) -> list[Dataset]:
+    lists = (exclude and arguments.exclude_images) or ()
+    exclusions = Exclusions(lists, [source for source, _ in found])
+    parts = [dataset_of(*pair, exclusions, bool(arguments.keep_crowds)) for pair in found]
+    return [replace(part, has_open_vocabulary=bool(arguments.max_classes)) for part in parts]
+
+
+def validation_sets(arguments: argparse.Namespace, registered: Sequence[str] = ()) -> list[Dataset]:
+    return screened(arguments, sources(arguments, "val", registered))
+
+
 def training_set(arguments: argparse.Namespace, registered: Sequence[str] = ()) -> Dataset:
-    parts = load(arguments, "train", registered)
-    if not parts:
+    if not (found := sources(arguments, "train", registered)):
         raise InputError("There is no training data. Give --train-boxes and --train-images.")
-    return without_excluded(concatenate(parts), arguments)
-
-
-def without_excluded(dataset: Dataset, arguments: argparse.Namespace) -> Dataset:
-    rest = dataset
-    for path in arguments.exclude_images or ():
-        # Each list is read against the whole set, which decides whether an entry is an id.
-        kept = {id(image) for image in without_listed(dataset, path).images}
-        rest = replace(rest, images=[image for image in rest.images if id(image) in kept])
-        if not any(len(image.boxes) for image in rest.images):
-            raise InputError(f"{path} excludes every box of {dataset.name}.")
-        left_out = len(dataset.images) - len(kept)
-        message = f"{path} excludes {left_out} of {len(dataset.images)} images."
-        logger.log(logging.INFO if left_out else logging.WARNING, message)
-    return rest
+    whole = concatenate(screened(arguments, found, exclude=True))
+    return whole.in_commonest_classes(arguments.max_classes) if arguments.max_classes else whole

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, add_paths = parser.add_argument, options.path_lists(parser)
     models.add_weights(parser)
     add("--config-file", type=Path, metavar="YAML", help="only for other models' features")
-    add_paths("--images", required=True, metavar="DIR")
+    add_paths("--images", default=[], metavar="DIR", help="searched with their subfolders")
     origin = parser.add_mutually_exclusive_group()
     options.path_lists(origin)("--boxes", metavar="SOURCE", help="in any format")
     cells = "use the N x N cells of each picture as its boxes; 1 is the whole picture"
@@ -57,7 +57,9 @@ def run(arguments: argparse.Namespace) -> None:
     elif processes > 1:
         parts = spawn(_run_part, processes, extraction, shard, processes)
         failures = {key: cause for part in parts for key, cause in part.failures.items()}
-        outcome = min(parts, key=lambda part: part.remaining)._replace(failures=failures)
+        outcome = min(parts, key=lambda part: part.remaining)._replace(
+            failures=failures, empty=[key for part in parts for key in part.empty]
+        )
     else:
         outcome = extraction.run(shard)
     # torchrun would end every rank as soon as one of them fails.
@@ -65,6 +67,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _extraction(arguments: argparse.Namespace) -> Extraction:
+    if not (arguments.images or arguments.boxes):
+        raise InputError(
+            "There is nothing to extract. Give --images, the folder of the photographs."
+        )
     if not arguments.boxes and arguments.join is not None:
         raise InputError("--join needs the base features' boxes. Give them as --boxes.")
     if (arguments.workers or 0) < 0:

@@ -14,6 +14,7 @@ from ..confounders.counting import intervene
 from ..confounders.effects import Effects
 from ..confounders.tables import LIMITS, Pair
 from ..stores import open_labelled
+from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,12 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--heuristic", action="store_true", help="the supplement's sum, which is no adjustment")
     drawing = "draw this pair's figures; by default, those of the pair that moves most"
     add("--pair", nargs=2, action="append", metavar=("X", "Y"), help=drawing)
+    options.add_max_classes(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     store = open_labelled(arguments.annotations)
-    names = store.class_names
-    labels = [row[row >= 0].tolist() for row in store.classes(names).values()]
+    names = store.commonest_classes(arguments.max_classes)
+    labels = [row[row >= 0].tolist() for row in store.classes(names, others=True).values()]
     if not any(labels):
         raise InputError(f"{store.path} has no annotations, crowds aside. Give an annotated file.")
     effects = intervene(labels, names, arguments.confounders, arguments.heuristic)

@@ -38,6 +38,11 @@ def add_box_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--box-format", choices=BOX_FORMATS, help=about)
 
 
+def add_max_classes(parser: argparse.ArgumentParser) -> None:
+    about = "keep only the N most frequent classes, for an open vocabulary such as Visual Genome's"
+    parser.add_argument("--max-classes", type=positive, metavar="N", help=about)
+
+
 def add_pair_by(parser: argparse.ArgumentParser) -> None:
     about = "what a store's keys are, where both ids and pictures' names would fit"
     parser.add_argument("--pair-by", choices=PAIRINGS, help=about)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..common.errors import InputError, listing
 from ..stores import FORMATS
+from ..stores.verification import about_empty
 from ..stores.writing.job import Outcome
 from ..stores.writing.output import state_folder
 from ..stores.writing.state import FAILURES, find_state_folder, read_manifest
@@ -19,8 +20,6 @@ _FILE_SUFFIXES = (
     ".pkl",
     ".pt",
     ".pth",
-    ".parquet",
-    ".lmdb",
     ".hdf",
 )
 
@@ -54,6 +53,8 @@ def conclude(arguments: argparse.Namespace, outcome: Outcome, patient: bool = Fa
     """`patient` leaves a non-zero exit status to the shard that finishes last."""
     waiting = f"; {outcome.remaining} are left to other shards" if outcome.remaining else ""
     print(f"{arguments.output}: {outcome.done} image(s) done{waiting}.")
+    if outcome.empty:
+        print(about_empty(outcome.empty))
     if outcome.failures:
         causes = [f"image {key}: {cause}" for key, cause in outcome.failures.items()]
         listed = state_folder(arguments.output, FORMATS[arguments.format]) / FAILURES

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
         datasets.use_data_files(arguments, read_json(folder / DATA_FILES))
     registered = load_config(folder / "config.yaml").DATASETS
     training = datasets.training_set(arguments, registered.TRAIN)
-    shown = [*datasets.load(arguments, "val", registered.TEST), training][0]
+    shown = [*datasets.validation_sets(arguments, registered.TEST), training][0]
     output = arguments.output or folder / "report.html"
     write_report(folder, training, shown, output)
     print(f"Wrote {output}")

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         options.refuse_config_keys(arguments, "OUTPUT_DIR")
         cfg.OUTPUT_DIR = arguments.output
     training = None if arguments.eval_only else datasets.training_set(arguments, cfg.DATASETS.TRAIN)
-    validation = datasets.load(arguments, "val", cfg.DATASETS.TEST)
+    validation = datasets.validation_sets(arguments, cfg.DATASETS.TEST)
     if arguments.eval_only and not validation:
         raise InputError("--eval-only needs --val-boxes and --val-images, or DATASETS.TEST.")
     if arguments.eval_only and (

@@ -38,6 +38,8 @@ def reading(what: object, remedy: str, *also: type[Exception]) -> Iterator[None]
     except Exception as error:
         if not _is_due_to_input(error, also):
             raise
+        if isinstance(error, UnicodeDecodeError):
+            raise InputError(f"{what} is not UTF-8 text. Save it as UTF-8.") from error
         cause = f"no {error}" if isinstance(error, KeyError) else str(error)
         cause = " ".join(cause.split())[:_LONGEST_CAUSE] or type(error).__name__
         raise InputError(f"{what} cannot be read ({cause}). {remedy}") from error

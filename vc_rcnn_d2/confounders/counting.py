@@ -32,7 +32,9 @@ def intervene(
     if confounders is not None and heuristic:
         raise InputError("The heuristic takes no confounders. Ask for one of the two.")
     if len(class_names) > MAX_CLASSES:
-        raise InputError(f"There are {len(class_names)} classes, and the limit is {MAX_CLASSES}.")
+        raise InputError(
+            f"There are {len(class_names)} classes; the limit is {MAX_CLASSES}. Add --max-classes."
+        )
     sets = [sorted(set(image)) for image in labels]
     columns, starts = [z for image in sets for z in image], np.cumsum([0, *map(len, sets)])
     shape = len(sets), len(class_names)

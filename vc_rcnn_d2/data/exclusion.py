@@ -1,21 +1,35 @@
 """Keeping a downstream task's test images out of training."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from ..common.errors import MISSHAPEN, reading
+from ..common.errors import MISSHAPEN, InputError, reading
 from ..common.files import read_json
 from ..stores.annotations import karpathy
 from ..stores.keys import key_of_id, key_of_name, without_image_suffix
-from .datasets import Dataset
+from ..stores.store import Store
+
+logger = logging.getLogger(__name__)
 
 
-def without_listed(dataset: Dataset, path: Path) -> Dataset:
-    is_listed = listed_in(path, {image.key for image in dataset.images})
-    return replace(
-        dataset, images=[one for one in dataset.images if not is_listed(one.key, one.path)]
-    )
+class Exclusions:
+    """Lists of images to leave out. `sources` decide, together, whether an entry is an id."""
+
+    def __init__(self, lists: Sequence[Path], sources: Sequence[Store]) -> None:
+        keys = {key for source in sources for key in source.names} if lists else set()
+        self._tests = {path: listed_in(path, keys) for path in lists}
+
+    def remaining(self, source: Store, paths: Mapping[str, str]) -> list[str]:
+        files = {key: paths.get(key) or name or key for key, name in source.names.items()}
+        rest = list(files)
+        for path, is_listed in self._tests.items():
+            listed = {key for key, file in files.items() if is_listed(key, file)}
+            if not (rest := [key for key in rest if key not in listed]):
+                raise InputError(f"{path} excludes every image of {source}.")
+            message = f"{path} excludes {len(listed)} of {len(files)} images."
+            logger.log(logging.INFO if listed else logging.WARNING, message)
+        return rest
 
 
 def listed_in(path: Path, keys: Collection[str]) -> Callable[[str, str], bool]:

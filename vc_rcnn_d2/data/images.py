@@ -61,6 +61,13 @@ def image_size(path: StrPath, stated: Size | None = None, use_exif: bool = True)
         return (size[1], size[0]) if swapped else size
 
 
+def check_decodes(path: StrPath) -> None:
+    """Raise as `load_image` would. A JPEG is read through at an eighth of its size."""
+    with _opened(path) as opened:
+        opened.draft("RGB", (1, 1))
+        as_rgb(opened).load()
+
+
 @contextmanager
 def _opened(path: StrPath) -> Iterator[ImageFile.ImageFile]:
     # Given a name, Pillow maps an uncompressed TIFF into memory by its turned size, and garbles it.
@@ -69,6 +76,8 @@ def _opened(path: StrPath) -> Iterator[ImageFile.ImageFile]:
             image = Image.open(file)
         except Image.UnidentifiedImageError:
             raise ValueError("it is in no known picture format") from None
+        if image.format == "EPS":  # Pillow would run it, in Ghostscript.
+            raise ValueError("it is a PostScript program")
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(
                 f"{image.width} x {image.height} is over the limit of {MAX_PIXELS} pixels"

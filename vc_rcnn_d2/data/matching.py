@@ -1,17 +1,28 @@
 """Finding each record's picture among the user's folders, and never against what its name says."""
 
 import os
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from ..common.errors import InputError, listing
+from ..stores.annotations.splits import split_of
 from ..stores.directory import walk
-from ..stores.keys import IMAGE_SUFFIXES, key_of_name, trailing_number, without_image_suffix
+from ..stores.keys import (
+    PICTURE_SUFFIXES,
+    RARE_SUFFIXES,
+    key_of_name,
+    trailing_number,
+    without_image_suffix,
+)
 
 _Parts = tuple[str, ...]
+_FOREIGN = re.compile(r"[/\\]|[A-Za-z]:[/\\]|\w+://")  # An absolute path, or an address
 
 
 class _Candidate(NamedTuple):
@@ -28,13 +39,17 @@ class ImageFolders:
         self.folders = [os.path.abspath(folder) for folder in folders]
         self._by_stem: dict[str, tuple[tuple[str, str], ...]] = {}
         self._stems_by_number: dict[int, tuple[str, ...]] = {}
-        self._subfolders = cache(_subfolders)
+        self._subfolders: dict[str, set[str]] = {}
         for folder in self.folders:
             if not os.path.isdir(folder):
                 raise InputError(f"{folder} is not a folder. Give the folder of the images.")
-            for name in walk(folder, IMAGE_SUFFIXES):
+            for name in walk(folder, PICTURE_SUFFIXES):
                 stem = _parts(name)[-1]
                 self._by_stem[stem] = (*self._by_stem.get(stem, ()), (folder, name))
+        self._all = [found for same_stem in self._by_stem.values() for found in same_stem]
+        for stem, found in list(self._by_stem.items()):
+            if os.path.splitext(stem)[1] in RARE_SUFFIXES:  # Unless a usual picture has that stem
+                self._by_stem.setdefault(os.path.splitext(stem)[0], found)
         for stem in self._by_stem:
             # A stem that is just its number needs no entry.
             if (number := trailing_number(stem)) is not None and stem != str(number):
@@ -42,7 +57,7 @@ class ImageFolders:
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         """Every image, as its folder and its name within it."""
-        return (found for same_stem in self._by_stem.values() for found in same_stem)
+        return iter(self._all)
 
     def match(self, names: Mapping[str, str | None], source: object) -> dict[str, str]:
         """The path of each key's image, where there is one. `names` is a store's."""
@@ -58,17 +73,27 @@ class ImageFolders:
             )
         matched = {key: found[key][0] for key in names if found[key]}
         if not matched:
-            wanted = [name or f"id {key}" for key, name in names.items()]
+            wanted = [
+                (name or f"id {key}") + self.hint(name) for key, name in islice(names.items(), 3)
+            ]
             raise InputError(
                 f"No record of {source} matches an image in {', '.join(self.folders)}. Give the "
                 f"folder that holds these:{listing(wanted, 3)}"
             )
         return matched
 
+    def hint(self, name: str | None) -> str:
+        """For a name that matched nothing: the files of that name in other folders."""
+        namesakes = self._by_stem.get(_parts(_readings(name)[-1])[-1], ()) if name else ()
+        paths = " and ".join(map("/".join, namesakes[:3]))
+        return f" (there is {paths}, which may be another picture)" if paths else ""
+
     def _by_names(self, names: Mapping[str, str]) -> dict[str, list[str]]:
         closest, passed_over = {}, set()
         for key, name in names.items():
-            candidates = self._candidates(name, key)
+            readings = _readings(name)
+            candidates = next(filter(None, (self._candidates(one, key) for one in readings)), [])
+            candidates = candidates or next(filter(None, map(self._moved, readings)), [])
             best = max((one.closeness for one in candidates), default=None)
             closest[key] = [one for one in candidates if one.closeness == best]
             passed_over |= {one.kind for one in candidates if one.closeness != best}
@@ -99,10 +124,30 @@ class ImageFolders:
             candidates.append(_Candidate((shared, same_file_name, own == spelled), path))
         return candidates
 
+    def _moved(self, name: str) -> list[_Candidate]:
+        """Another machine's folders mean nothing, unless they name a split or one of ours."""
+        wanted = _parts(name)
+        if not _FOREIGN.match(name) or os.path.exists(name):
+            return []
+        candidates = []
+        for folder, own in self._by_stem.get(wanted[-1], ()):
+            path = f"{folder}/{own}"
+            theirs, ours = (
+                {*map(split_of, parts[-3:-1])} - {None} for parts in (wanted, _parts(path))
+            )
+            is_other = (theirs and ours and theirs != ours) or (
+                wanted[1:] and self._is_elsewhere(wanted[-2], path, 1)
+            )
+            if _suffix(own) == _suffix(name) and not is_other:
+                candidates.append(_Candidate((0, True, False), path))
+        return candidates
+
     def _is_elsewhere(self, named: str, path: str, levels_up: int) -> bool:
         """Whether the folder that a name has, and `path` lacks, exists and so was not renamed."""
         instead = path.rsplit("/", levels_up)[0]
-        nearby = self._subfolders(instead) | self._subfolders(os.path.dirname(instead))
+        if instead not in self._subfolders:
+            self._subfolders[instead] = _subfolders(instead) | _subfolders(os.path.dirname(instead))
+        nearby = self._subfolders[instead]
         return named in nearby or any(named == _parts(folder)[-1] for folder in self.folders)
 
     def _respelled(self, stem: str, key: str) -> list[tuple[str, str]]:
@@ -136,8 +181,18 @@ def _yield_to_closer_names(found: dict[str, list[str]], names: Mapping[str, str]
                     found[key] = []
 
 
+def _readings(name: str) -> list[str]:
+    """As written; without an address's query; and percent-decoded too."""
+    if not set(name) & set("%?#"):
+        return [name]
+    # Label Studio names a local file in the query itself.
+    bare = re.split("[?#]", re.sub(r"^.*/local-files/?\?d=", "/", name))[0]
+    return list(dict.fromkeys([name, unquote(name), bare, unquote(bare)]))
+
+
 def _parts(name: str) -> _Parts:
-    parts = without_image_suffix(name).replace("\\", "/").casefold().split("/")
+    text = unicodedata.normalize("NFC", without_image_suffix(name))  # macOS writes é as two signs.
+    parts = text.replace("\\", "/").casefold().split("/")
     return tuple(part for part in parts if part not in ("", ".", "..")) or ("",)
 
 

@@ -9,6 +9,7 @@ from detectron2.data.transforms import ResizeShortestEdge
 from PIL import Image
 
 from ..common.errors import InputError
+from .boxes import check_boxes
 from .images import Size
 
 # RoIAlign takes no samples from a box with no extent, and would pool zeros.
@@ -93,23 +94,3 @@ class Preparation:
             limits = self.short_side, self.longest_side
             new_short, new_long = ResizeShortestEdge.get_output_shape(short, long, *limits)
         return (new_short, new_long) if size[0] < size[1] else (new_long, new_short)
-
-
-def check_boxes(boxes: np.ndarray, size: Size) -> None:
-    """Refuse boxes that RoIAlign would pool as zeros, or from the wrong place, without a word."""
-    start, end = boxes[:, :2], boxes[:, 2:]
-    outside = ((end <= 0) & (start < 0)) | ((start >= size) & (end > size))
-    for wrong, fault in (
-        (~np.isfinite(boxes), "is not finite. Correct or remove it"),
-        (end < start, "ends before it starts. Give corners, not widths, and no negative sizes"),
-        (outside, f"is wholly outside the {size[0]} x {size[1]} image. Check the boxes' scale"),
-    ):
-        if wrong.any():
-            row = int(wrong.any(axis=1).argmax())
-            corners = ", ".join(f"{value:g}" for value in boxes[row])
-            raise InputError(f"Box {row}, with x1, y1, x2, y2 = {corners}, {fault}.")
-    if len(boxes) and 0 < boxes.max() <= 1.1 and min(size) > 2:
-        raise InputError(
-            "The boxes all lie within the first pixel, so they seem normalised. Multiply them by "
-            "the image's width and height."
-        )

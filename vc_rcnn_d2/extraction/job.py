@@ -1,6 +1,6 @@
 """One shard of an extraction, from the user's files to the store."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -10,12 +10,11 @@ import torch
 
 from ..common.devices import default_device
 from ..common.errors import InputError
-from ..data.images import image_size
 from ..data.matching import ImageFolders
 from ..data.preparation import Preparation
+from ..data.sources import Pictures
 from ..kernels.precision import DTYPES, native_precision, resolve_precision
 from ..stores import FORMATS, Failure, Joined, Store, open_stores
-from ..stores.conventions import check_box_format
 from ..stores.layout import FileFormat, Format
 from ..stores.writing.job import Job, Outcome
 from ..stores.writing.journal import Journal
@@ -50,7 +49,7 @@ class Extraction:
     workers: int | None = None
     box_format: str | None = None
     pair_by: str | None = None
-    paths: Mapping[str, str] | None = None  # Each key's picture, if already found in `images`
+    opened: tuple[Store, Pictures] | None = None  # In place of `boxes` and `images`, already open
     pooled: Callable[[str], np.ndarray] | None = None  # Gives a key's features without the trunk
 
     @property
@@ -63,19 +62,21 @@ class Extraction:
         precision = resolve_precision(self.precision, where, PRECISIONS)
         trained = load_trained(self.weights, self.config_file)
         use_exif = Preparation.from_config(trained.cfg).use_exif
-        folders = ImageFolders(self.images)
         finder = None
-        if self.boxes:
-            source, paths = self._given(folders, use_exif)
+        if self.opened:
+            source, pictures = self.opened
+        elif self.boxes:
+            source, pictures = self._open(use_exif)
         elif self.grid:
-            images = ImageList(folders)
-            source, paths = GridBoxes(images, self.grid, use_exif), images.paths
+            images = ImageList(ImageFolders(self.images))
+            source, pictures = GridBoxes(images, self.grid, use_exif), Pictures(images.paths)
         else:
             self._check_counts(layout)
-            images = ImageList(folders)
+            images = ImageList(ImageFolders(self.images))
             detector = detectors.load_detector(self.detector, self.detector_config, where)
             finder = Finder(detector, self.selection, images, use_exif)
-            source, paths = DetectedBoxes(images, self.detected_boxes), images.paths
+            source, pictures = DetectedBoxes(images, self.detected_boxes), Pictures(images.paths)
+        paths = pictures.paths
         layout.check_source(source, supplied=["size"])
 
         settings = {
@@ -110,7 +111,7 @@ class Extraction:
                     calibrate_job(
                         extractor, output, source, paths, finder.do_now if finder else None
                     )
-                fill(job, extractor, paths, self.workers, finder)
+                fill(job, extractor, pictures, self.workers, finder)
             return job.finish()
 
     def _check_counts(self, layout: Format) -> None:
@@ -121,32 +122,30 @@ class Extraction:
                 "Give --num-boxes 36, or another format."
             )
 
-    def _given(self, folders: ImageFolders, use_exif: bool) -> tuple[Store, Mapping[str, str]]:
+    def _open(self, use_exif: bool) -> tuple[Store, Pictures]:
         boxes = open_stores(self.boxes, self.box_format)
         base = [] if self.join is None else [boxes]
         if self.join:
             base = [open_stores(self.join, keyed_by=self.pair_by)]
         source = Joined(boxes, base)
-        if (first := boxes.first()) and first.boxes is None:
+        if (first := boxes.first()) and first.boxes is None and first.shares is None:
             raise InputError(
                 f"{boxes.path} holds features but no boxes. Give its boxes as --boxes."
             )
         for store in base:
             if (first := store.first()) and first.features is None:
                 raise InputError(f"{store.path} holds no features to join. Give --join STORE.")
-        paths = self.paths or folders.match(boxes.names, boxes.path)
-        check_box_format(boxes, lambda key: image_size(paths[key], use_exif=use_exif))
-        return source, paths
+        return source, Pictures.of(boxes, self.images, use_exif)
 
 
 def fill(
     job: Job,
     extractor: FeatureExtractor,
-    paths: Mapping[str, str],
+    pictures: Pictures,
     workers: int | None = None,
     finder: Finder | None = None,
 ) -> None:
-    outcomes = extract_records(extractor, job.source, paths, job.pending, workers, finder)
+    outcomes = extract_records(extractor, job.source, pictures, job.pending, workers, finder)
     for outcome in job.with_progress(outcomes, f"extracting in {extractor.precision}"):
         if isinstance(outcome, Failure):
             job.fail(*outcome)

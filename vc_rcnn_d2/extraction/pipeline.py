@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from torch import Tensor
 from ..common.errors import InputError
 from ..data.images import Size, image_size, load_image
 from ..data.preparation import Preparation, Prepared
+from ..data.sources import Pictures
 from ..data.workers import Loader, default_workers
 from ..stores.record import Failure, Record, as_boxes
 from ..stores.store import Store
@@ -49,7 +50,7 @@ class _Decoder:
     """Turns keys into batches. It touches no device, so that worker processes can run it."""
 
     source: Store
-    paths: Mapping[str, str]
+    pictures: Pictures
     preparation: Preparation
     batching: Batching
     threads: int
@@ -79,9 +80,7 @@ class _Decoder:
             )
             if record.boxes is None and not finder:
                 raise InputError(f"{self.source.path} holds no boxes for it.")
-            if key not in self.paths:
-                raise InputError(f"{record.image_name or 'Its image'} is not in the image folders.")
-            path = self.paths[key]
+            path = self.pictures.path(key, record.image_name)
             made_from = record.made_from.with_image(path)
             image = load_image(path, record.size, self.preparation.use_exif)
             boxes = as_boxes([]) if record.boxes is None else record.boxes
@@ -96,7 +95,7 @@ class _Decoder:
     def expected_size(self, key: str) -> Size:
         """Only a hint: batches are formed again from the decoded images."""
         try:
-            return self.preparation.resized(image_size(self.paths[key], use_exif=False))
+            return self.preparation.resized(image_size(self.pictures.paths[key], use_exif=False))
         except (KeyError, InputError):
             return 1, 1
 
@@ -116,7 +115,7 @@ class _Decoder:
 def extract_records(
     extractor: FeatureExtractor,
     source: Store,
-    paths: Mapping[str, str],
+    pictures: Pictures,
     keys: Sequence[str],
     workers: int | None = None,
     finder: Finder | None = None,
@@ -126,7 +125,7 @@ def extract_records(
     workers = default_workers(extractor.device) if workers is None else workers
     workers = min(workers, len(keys) // _CPU_CHUNK)
     threads = 1 if workers else torch.get_num_threads()
-    decoder = _Decoder(source, paths, extractor.preparation, extractor.batching, threads, finder)
+    decoder = _Decoder(source, pictures, extractor.preparation, extractor.batching, threads, finder)
     chunks = decoder.chunks(keys, 1 if workers else max(_CPU_CHUNK, threads))
     loader = Loader(decoder.load, chunks, num_workers=workers, pin_memory=on_gpu)
     running: deque[_Running] = deque()

@@ -1,6 +1,9 @@
 """Boxes, labels and features on disk, around one record type. No torch."""
 
-from . import annotations, formats  # noqa: F401
+# isort: off
+from . import formats, annotations  # noqa: F401 - The later is asked first.
+
+# isort: on
 from .combined import Joined
 from .layout import FileFormat, FolderFormat
 from .opening import open_labelled, open_store, open_stores

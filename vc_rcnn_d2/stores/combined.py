@@ -63,6 +63,7 @@ class Joined(Store):
         joined = Record(key)
         for part in reversed(parts.values()):
             joined.boxes = joined.boxes if part.boxes is None else part.boxes
+            joined.shares = joined.shares if part.shares is None else part.shares
             joined.size = part.size or joined.size
             joined.image_name = part.image_name or joined.image_name
             joined.extras |= part.extras
@@ -83,6 +84,10 @@ class Joined(Store):
                 raise InputError(f"{store} has no image {key}.")
             parts[store] = store.read(own, with_features and store in self._feature_stores)
             _check_unaltered(parts[store], store)
+        frame = next(filter(None, (part.provenance.frame for part in parts.values())), None)
+        for part in parts.values():
+            if frame and part.boxes is None and part.shares is not None:
+                part.measure(frame)
         if len(parts) > 1:
             _check_agreement(key, parts)
         return parts
@@ -129,7 +134,7 @@ def _check_agreement(key: str, parts: Mapping[Store, Record]) -> None:
     counts = {
         store: len(rows)
         for store, part in parts.items()
-        for rows in (part.boxes, part.features)
+        for rows in (part.shares, part.boxes, part.features)
         if rows is not None
     }
     remedy = "Use the same boxes and pictures for both."

@@ -1,5 +1,6 @@
 """The ways of writing a box as four numbers, and telling when a source is read in the wrong one."""
 
+import copy
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -48,7 +49,8 @@ def check_box_format(source: Store, measure: Callable[[str], Size] | None = None
 
 def _sample(source: Store, measure: Callable[[str], Size] | None) -> tuple[np.ndarray, np.ndarray]:
     """Boxes (R, 4), and the width and height of each one's image."""
-    rows = [np.zeros((0, 6))]
+    rows, source = [np.zeros((0, 6))], copy.copy(source)
+    source.is_drawn = False  # Many backwards boxes are the sign of another convention.
     for record in source.readable(scattered(source.names)[:_IMAGES_JUDGED], with_features=False):
         with suppress(KeyError, InputError):  # A missing picture is reported by the job itself.
             if record.boxes is not None and (

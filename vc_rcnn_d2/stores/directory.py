@@ -8,7 +8,7 @@ from .keys import keys_of_names
 from .store import Store
 
 
-def walk(folder: str | Path, suffixes: Collection[str]) -> Iterator[str]:
+def walk(folder: str | Path, suffixes: Collection[str] | None = None) -> Iterator[str]:
     """Names relative to `folder`, through subfolders and links, without hidden files."""
     visited = set()
     for parent, subfolders, files in os.walk(folder, followlinks=True):
@@ -19,7 +19,8 @@ def walk(folder: str | Path, suffixes: Collection[str]) -> Iterator[str]:
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         inner = os.path.relpath(parent, folder)
         for name in sorted(files):
-            if name[name.rfind(".") :].lower() in suffixes and not name.startswith("."):
+            is_wanted = suffixes is None or name[name.rfind(".") :].lower() in suffixes
+            if is_wanted and not name.startswith("."):
                 yield name if inner == "." else f"{inner}/{name}"
 
 
@@ -41,4 +42,4 @@ class DirectoryStore(Store):
         return {name: key for key, name in self._file_names.items()}
 
     def files(self) -> Iterable[str]:
-        return map(self.file_of, self.names)
+        return map(self.file_of, self._file_names)

@@ -8,6 +8,12 @@ from ..common.errors import InputError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif"}
 IMAGE_SUFFIXES |= {".heic", ".heif", ".avif", ".jfif", ".jpe", ".mpo", ".jp2"}
+# The rest of what Pillow decodes. They stay part of an id, as frame.rgb.png has the id frame.rgb.
+_RARE = """apng avifs blp bw cur dcx dds dib fit fits flc fli ftc ftu gbr heics heifs hif icb icns
+ico iim im j2c j2k jpc jpf jpx msp pbm pcd pcx pfm pnm psd pxr qoi ras rgb rgba sgi tga vda vst xbm
+xpm"""
+RARE_SUFFIXES = {f".{suffix}" for suffix in _RARE.split()}
+PICTURE_SUFFIXES = IMAGE_SUFFIXES | RARE_SUFFIXES
 
 
 def key_of_id(image_id: object) -> str:

@@ -21,6 +21,7 @@ class Format:
     max_rows: int | None = None
     equal_rows: bool = False
     zero_rows_are_padding: bool = False
+    dtype: type = np.float32
 
     def check_record(self, record: Record, supplied: Sequence[str] = ()) -> None:
         lacking = [
@@ -33,6 +34,14 @@ class Format:
                 f"The format {self.name} needs each image's {' and '.join(lacking)}, which image "
                 f"{record.key} lacks. Give --boxes that have them, or use --format npy."
             )
+
+    def rounded(self, features: np.ndarray) -> np.ndarray:
+        """The float32 rows that will be read back."""
+        if self.dtype is np.float32:
+            return features
+        if np.abs(features).max(initial=0) > np.finfo(self.dtype).max:
+            raise InputError(f"Its features are too large for {self.name}. Use float32.")
+        return features.astype(self.dtype).astype(np.float32)
 
     def check_rows(self, features: np.ndarray) -> None:
         if self.zero_rows_are_padding and (empty := features.sum(1) <= 0).any():
@@ -94,9 +103,18 @@ class FileFormat(Format):
     open: Callable[[Path], Store]
     suffixes: tuple[str, ...]
     paths: Callable[[Path], list[Path]] = lambda output: [output]
+    is_folder: bool = False  # Then `write` fills a folder with files of the first suffix.
+    keeps_keys: bool = False  # Its reader takes a key as it is, and not as a picture's name.
+
+    def files(self, output: Path) -> list[Path]:
+        """Those that are this format's at `output`. A folder's are listed only if they exist."""
+        is_listed = self.is_folder and not output.is_file()
+        return sorted(output.glob(f"*{self.suffixes[0]}")) if is_listed else self.paths(output)
 
     def stored_key(self, key: str) -> str:
         """The key under which a record is found again, once it is written."""
+        if self.keeps_keys:
+            return key
         return str(trailing_number(key)) if self.integer_ids else key_of_name(key)
 
 

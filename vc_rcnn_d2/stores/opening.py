@@ -1,5 +1,6 @@
 """The one opener of boxes, labels and features, in whichever registered format they are."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from .recorded import Recorded
 from .registry import FORMATS, SOURCES, Location
 from .store import Store
 from .writing.state import find_state_folder, read_manifest
+
+logger = logging.getLogger(__name__)
 
 
 def open_store(location: StrPath) -> Store:
@@ -56,16 +59,26 @@ def open_stores(
     return whole
 
 
-def open_labelled(location: StrPath, box_format: str | None = None) -> Store:
-    """A source whose records have `labels`."""
+def open_labelled(
+    location: StrPath, box_format: str | None = None, split: str | None = None
+) -> Store:
+    """A source whose records have `labels`. Of one that has several splits, just `split`."""
     store = open_stores([location], box_format)
     if not store.class_names:
         raise InputError(f"{store} names no classes. Give labelled boxes, such as COCO instances.")
-    return store
+    if split is None or len(store.splits) < 2:
+        return store
+    if split not in store.splits:
+        raise InputError(
+            f"{store} has the splits {' and '.join(store.splits)}, and none for {split}. Give the "
+            "folder or the list of the split that you mean."
+        )
+    logger.info(f"{store}: taking its {split} split, {len(store.splits[split]):,} images.")
+    return store.only(store.splits[split])
 
 
 def _is_foreign_tsv(path: Path) -> bool:
-    return tsv.is_tsv(path) and not find_state_folder(path)
+    return tsv.is_bottom_up(path) and not find_state_folder(path)
 
 
 def _finished(store: Store) -> Store:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..common.errors import InputError
 from .provenance import Provenance
 
 MAX_BOXES = 10_000
+SPELLING = "key"  # Among a record's `extras`: its id as its source wrote it
 BOX_FORMATS = {
     "xyxy": "two corners",
     "xywh": "a corner, width and height",
@@ -30,13 +32,36 @@ class Record:
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # Such as a detector's cls_prob
     labels: list[str] | None = None  # The name of each box's class
     crowd: np.ndarray | None = None  # bool (N,): true for a box around many objects
+    # Where a source has no pixels: (N, 4), the corners as shares of the image's width and height
+    shares: np.ndarray | None = None
+    faults: dict[int, str] = field(default_factory=dict)  # Why a row has no box; see `Store.read`
     made_from: Provenance = Provenance()  # What one of our jobs recorded beside these rows
     written_checksum: int | None = None  # Of `features`, when that job wrote them
+
+    @classmethod
+    def of_array(cls, key: str, array: np.ndarray) -> "Record":
+        """Boxes or features, by their width. Boxes with scores and classes are refused as boxes."""
+        is_features = array.ndim == 2 and array.shape[1] > 6
+        return cls(key, features=array) if is_features else cls(key, boxes=array)
+
+    @property
+    def spelled_key(self) -> str:
+        """For formats whose readers look a key up as text, zeros and all."""
+        return str(self.extras.get(SPELLING, self.key))
 
     @property
     def provenance(self) -> Provenance:
         """All that is known of where the rows come from."""
         return Provenance(frame=self.size, boxes=self.boxes).filled_from(self.made_from)
+
+    def measure(self, size: tuple[int, int]) -> None:
+        """Turn `shares` into the `boxes` of an image of this width and height."""
+        self.boxes, self.size = as_boxes(np.asarray(self.shares) * (size * 2)), size
+
+    def single_labels(self) -> list[str]:
+        """The labels of the boxes that are not crowds."""
+        labels = self.labels or []
+        return labels if self.crowd is None else list(compress(labels, ~self.crowd))
 
     def classes(self, numbering: Mapping[str, int]) -> np.ndarray:
         """int64 (N,): each box's number under `numbering`, and -1 for a crowd."""
@@ -62,16 +87,27 @@ class Failure(NamedTuple):
     cause: str
 
 
-def as_boxes(values: object, box_format: str = "xyxy") -> np.ndarray:
-    """float32 (N, 4) corners."""
-    boxes = np.asarray(values, dtype=np.float32 if box_format == "xyxy" else np.float64)
+def as_boxes(values: object, box_format: str = "xyxy", dtype: type = np.float32) -> np.ndarray:
+    """(N, 4) corners."""
+    boxes: np.ndarray = np.asarray(values, dtype=dtype if box_format == "xyxy" else np.float64)
     if boxes.shape[:1] == (0,):
-        return np.zeros((0, 4), np.float32)
+        return np.zeros((0, 4), dtype)
+    if boxes.ndim == 2 and boxes.shape[1] in (5, 6):
+        raise ValueError(
+            f"boxes have shape {boxes.shape}, and a fifth column may be a score, a class or an "
+            "angle: save only the four coordinates"
+        )
     if boxes.ndim != 2 or boxes.shape[1] != 4:
         raise ValueError(f"boxes have shape {boxes.shape}, not (N, 4)")
     if len(boxes) > MAX_BOXES:
         raise ValueError(f"{len(boxes)} boxes, and the limit is {MAX_BOXES} for one image")
-    return to_corners(boxes, box_format).astype(np.float32, copy=False)
+    return to_corners(boxes, box_format).astype(dtype, copy=False)
+
+
+def straightened(corners: np.ndarray) -> np.ndarray:
+    """A box that was drawn backwards is the same rectangle."""
+    start, end = corners[:, :2], corners[:, 2:]
+    return np.hstack([np.minimum(start, end), np.maximum(start, end)])
 
 
 def to_corners(boxes: np.ndarray, box_format: str) -> np.ndarray:

@@ -19,7 +19,8 @@ class Recorded(Store):
     def __init__(self, stored: Store, state: Path, layout: FileFormat | FolderFormat) -> None:
         super().__init__(stored.path)
         self._stored, self.state, self.damage = stored, state, stored.damage
-        self.names = dict(stored.names)
+        self.names, self.kind = dict(stored.names), f"our features, as {layout.name}"
+        self.has_loose_files = isinstance(layout, FolderFormat)
         manifest = read_manifest(state)
         self.model = (
             "+".join(filter(None, map(manifest.get, ("base_model", "weights_sha256")))) or None

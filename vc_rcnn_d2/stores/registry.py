@@ -19,10 +19,18 @@ class Location:
     def is_file(self, *suffixes: str) -> bool:
         return self.path.suffix.lower() in suffixes and self.path.is_file()
 
+    def below(self, *suffixes: str) -> list[str]:
+        """The names of the files below it that have one of these suffixes."""
+        return [name for name in self._files if name.lower().endswith(suffixes)]
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return list(walk(self.path))
+
     @cached_property
     def arrays(self) -> list[str]:
         """The names of the .npy and .npz files below it."""
-        return list(walk(self.path, {".npy", ".npz"}))
+        return self.below(".npy", ".npz")
 
 
 Recogniser = Callable[[Location], Store | None]

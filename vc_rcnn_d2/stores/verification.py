@@ -1,12 +1,12 @@
 """Checking a store, ours or anyone's, against the boxes that it should describe."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..common.errors import InputError
+from ..common.errors import InputError, listing
 from .combined import Joined
 from .record import Failure
 from .recorded import Recorded
@@ -14,14 +14,18 @@ from .store import Store
 from .writing import migration
 
 
-def verify(store: Store, boxes: Store) -> Iterator[Failure | None]:
-    """For each image of `boxes` its fault or None, and then the faults of the store as a whole."""
+def verify(store: Store, boxes: Store, empty: list[str]) -> Iterator[Failure | None]:
+    """For each image of `boxes` its fault or None, and then the faults of the store as a whole.
+
+    The images that have no rows are added to `empty`.
+    """
     joined, width = Joined(boxes, [store]), None
     for key in boxes.names:
         try:
             features = np.asarray(joined.read(key).features)
             if len(features) and features.shape[1] != (width := width or features.shape[1]):
                 raise InputError(f"Its features are {features.shape[1]} wide, and others {width}.")
+            empty += [] if len(features) else [key]
             if not np.isfinite(features).all():
                 raise InputError("Its features are not finite.")
         except InputError as error:
@@ -30,7 +34,7 @@ def verify(store: Store, boxes: Store) -> Iterator[Failure | None]:
             yield None
     yield from (Failure(key, f"It is not in {boxes}.") for key in joined.unpaired(store))
     yield from (Failure(key, "The store's job has not finished it.") for key in store.lacking)
-    if isinstance(store, Recorded) and store.path.is_dir():
+    if isinstance(store, Recorded) and store.has_loose_files:
         yield from _altered_files(store)
 
 
@@ -54,3 +58,11 @@ def unchecked(store: Store) -> str | None:
         )
     old = sum(entry.rows is None for _, entry in store.entries())
     return f"{old} image(s) {migration.UNCHECKED}" if old else None
+
+
+def about_empty(keys: Sequence[str]) -> str:
+    images = listing([f"image {key}" for key in keys], 5)
+    return (
+        f"{len(keys)} image(s) have no boxes, and so no rows. Captioners and VQA models fail on "
+        f"such images: give each a box, or leave it out of their data.{images}"
+    )

@@ -9,6 +9,7 @@ from tqdm import tqdm
 from ..common.errors import InputError
 from ..data.datasets import Dataset, DatasetStore, LabelledImage
 from ..data.sampling import own_share
+from ..data.sources import Pictures
 from ..extraction import FeatureExtractor
 from ..extraction.pipeline import extract_records
 from ..stores import Failure
@@ -30,7 +31,7 @@ def features_of(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Each image's position and features, in no particular order."""
     store = DatasetStore(images)
-    for outcome in extract_records(extractor, store, store.paths, list(store.names)):
+    for outcome in extract_records(extractor, store, Pictures(store.paths), list(store.names)):
         if isinstance(outcome, Failure):
             raise InputError(f"Image {store.images[outcome.key].key}: {outcome.cause}")
         yield int(outcome.record.key), outcome.features

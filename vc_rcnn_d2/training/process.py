@@ -19,6 +19,10 @@ from .run import DATA_FILES, Run
 from .trainer import VCTrainer
 from .validation import validate
 
+logger = logging.getLogger(__name__)
+
+LEFT_OUT = "left_out.json"
+
 
 def train(run: Run, brief: bool = False) -> None:
     """Train in this process, which may be one of several. `brief` prints only the progress."""
@@ -35,6 +39,7 @@ def train(run: Run, brief: bool = False) -> None:
         if comm.is_main_process():
             write_text(directory / "config.yaml", run.cfg.dump())
             write_json(directory / DATA_FILES, run.data_files)
+            _list_left_out(run, directory / LEFT_OUT)
             ids = "".join(f"{key}\n" for key in trainer.description.trained_on)
             write_text(directory / "trained_on.txt", ids)
         if trainer.start_iter < trainer.max_iter:
@@ -43,8 +48,19 @@ def train(run: Run, brief: bool = False) -> None:
             validate(run, trainer.feed, trainer.description.class_counts)
 
 
+def _list_left_out(run: Run, path: Path) -> None:
+    datasets = filter(None, [run.training, *run.validation])
+    if listed := [one._asdict() for dataset in datasets for one in dataset.left_out]:
+        write_json(path, listed)
+        logger.warning(f"{len(listed)} unusable image(s) and box(es) are listed in {path}.")
+    else:
+        path.unlink(missing_ok=True)
+
+
 def evaluate_run(run: Run) -> None:
     _start(run)
+    if comm.is_main_process() and not run.resumed:
+        _list_left_out(run, Path(run.cfg.OUTPUT_DIR, LEFT_OUT))
     model = run.build_model()
     if lack := model.roi_heads.context_predictor.lack():
         raise InputError(f"{run.cfg.MODEL.WEIGHTS} cannot be scored. {lack}")
@@ -59,9 +75,9 @@ def _start(run: Run, brief: bool = False) -> None:
     setup_logger.cache_clear()
     for name in ("detectron2", "vc_rcnn_d2"):
         logging.getLogger(name).handlers.clear()
-        logger = setup_logger(run.cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
+        own = setup_logger(run.cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
         if brief and comm.is_main_process():
-            logger.handlers[0].addFilter(_is_progress)
+            own.handlers[0].addFilter(_is_progress)
     # Detectron2's loop logs a traceback for every error, also for those with a plain message.
     logging.getLogger(TrainerBase.__module__).addFilter(_is_unexplained)
     torch.backends.cudnn.benchmark = run.cfg.CUDNN_BENCHMARK

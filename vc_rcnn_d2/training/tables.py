@@ -33,7 +33,7 @@ def tables_from(
     exclusions: Sequence[Path],
 ) -> Tables:
     """Adjusted for all of the source's classes, whether or not the model has them."""
-    store = open_labelled(source)
+    store = open_labelled(source, split="train")
     if lacking := [name for name in class_names if name not in store.class_names]:
         raise InputError(
             f"{source} lacks some of the model's classes. Name them alike:{listing(lacking)}"

@@ -18,6 +18,8 @@ _REMEDY = 'Give lines with "image_id", and "labels" or the "category_ids" of MS-
 
 
 class LabelLines(Store):
+    kind = "labels as JSON lines"
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         opener = gzip.open if path.suffix.lower() == ".gz" else open

@@ -13,7 +13,7 @@ _XYXY, _XYWH = 0, 1  # Detectron2's BoxMode
 
 
 class ProposalStore(Store):
-    damage = MISSHAPEN
+    kind, damage = "Detectron2 proposals", MISSHAPEN
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

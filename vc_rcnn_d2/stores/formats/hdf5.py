@@ -1,6 +1,5 @@
-"""The HDF5 layouts of three code bases, each named after its repository's owner or model."""
+"""The HDF5 layouts of four code bases, each named after its repository's owner or model."""
 
-import os
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,52 +9,25 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ...common.errors import MISSHAPEN, reading
+from ...common.errors import reading
 from ...common.pickles import unpickle
 from ..keys import integer_id
 from ..layout import FileFormat
 from ..record import Record
 from ..registry import Location, register_format, register_source
 from ..store import Store
+from .hdf5_files import DAMAGE, SUFFIXES, Hdf5Store, open_file
 
 _SLOTS = 100
-_SUFFIXES = (".h5", ".hdf5")
-_DAMAGE = (*MISSHAPEN, RuntimeError)
-
-
-class _Hdf5Store(Store):
-    damage = _DAMAGE
-
-    def __init__(self, path: Path, file: h5py.File) -> None:
-        super().__init__(path)
-        self._opened: dict[int, h5py.File] = {os.getpid(): file}
-
-    @property
-    def _file(self) -> h5py.File:
-        """Each process opens its own: HDF5's handles do not survive a fork."""
-        if os.getpid() not in self._opened:
-            self._opened[os.getpid()] = _open(self.path)
-        return self._opened[os.getpid()]
-
-    def close(self) -> None:
-        if file := self._opened.pop(os.getpid(), None):
-            file.close()
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_opened": {}}
-
-
-def _open(path: Path) -> h5py.File:
-    return h5py.File(path, "r", locking=False)
 
 
 def open_hdf5(path: Path) -> Store:
-    with reading(
-        path, "Give a whole HDF5 file in one of the layouts of docs/formats.md.", *_DAMAGE
+    with (
+        reading(path, "Give a whole HDF5 file in one of the layouts of docs/formats.md.", *DAMAGE),
+        open_file(path) as file,
     ):
-        file = _open(path)
         if "image_features" in file:
-            return _HengyuanStore(path, file)
+            return (_BanStore if "pos_boxes" in file else _HengyuanStore)(path, file)
         return _KaihuaStore(path, file) if "ids" in file else _MeshedStore(path, file)
 
 
@@ -77,27 +49,41 @@ def _index_path(path: Path) -> Path:
     return path.with_name(f"{path.stem}_imgid2idx.pkl")
 
 
-class _HengyuanStore(_Hdf5Store):
+class _HengyuanStore(Hdf5Store):
     """hengyuan-hu/bottom-up-attention-vqa: (M, N, D), with the ids in a pickle beside it."""
 
+    kind = "hdf5-hengyuan"
+
     def __init__(self, path: Path, file: h5py.File) -> None:
-        super().__init__(path, file)
+        super().__init__(path)
         with open(_index_path(path), "rb") as index:
             self._rows = {str(image_id): row for image_id, row in unpickle(index).items()}
         self.names = dict.fromkeys(self._rows)
 
     def load(self, key: str, with_features: bool) -> Record:
-        row = self._rows[key]
-        record = Record(key, features=self._file["image_features"][row] if with_features else None)
-        if "image_bb" in self._file:
-            record.boxes = boxes = self._file["image_bb"][row]
-            shares = self._file["spatial_features"][row][:, 2:4].max(0, initial=0)
+        row = self._place(key)
+        record = Record(key, features=self.file()["image_features"][row] if with_features else None)
+        if "image_bb" in self.file():
+            record.boxes = boxes = self.file()["image_bb"][row]
+            shares = self.file()["spatial_features"][row][:, 2:4].max(0, initial=0)
             if shares.all():  # The size is not stored, but x2 and x2 / width are.
                 record.size = tuple(np.rint(boxes[:, 2:].max(0) / shares))
         return record
 
     def files(self) -> Iterable[Path]:
         return self.path, _index_path(self.path)
+
+    def _place(self, key: str) -> int | slice:
+        return self._rows[key]
+
+
+class _BanStore(_HengyuanStore):
+    """jnhwkim/ban-vqa: all images' rows end to end, with each one's start and end in pos_boxes."""
+
+    kind = "BAN's adaptive HDF5"
+
+    def _place(self, key: str) -> slice:
+        return slice(*self.file()["pos_boxes"][self._rows[key]].tolist())
 
 
 def _write_hengyuan(paths: Sequence[Path], records: Iterable[Record], count: int) -> None:
@@ -113,11 +99,13 @@ def _write_hengyuan(paths: Sequence[Path], records: Iterable[Record], count: int
     paths[1].write_bytes(pickle.dumps(rows, protocol=2))  # Its reader is Python 2.
 
 
-class _KaihuaStore(_Hdf5Store):
+class _KaihuaStore(Hdf5Store):
     """KaihuaTang/VQA2.0-Recent-Approachs-2018.pytorch: (M, D, 100), padded with zeros."""
 
+    kind = "hdf5-kaihua"
+
     def __init__(self, path: Path, file: h5py.File) -> None:
-        super().__init__(path, file)
+        super().__init__(path)
         keys = [str(image_id) for image_id in file["ids"][:]]
         self._rows = {key: row for row, key in enumerate(keys)}
         self._sizes = np.stack([file["widths"][:], file["heights"][:]], axis=1)
@@ -126,7 +114,7 @@ class _KaihuaStore(_Hdf5Store):
 
     def load(self, key: str, with_features: bool) -> Record:
         row = self._rows[key]
-        features, boxes = self._file["features"][row].T, self._file["boxes"][row].T
+        features, boxes = self.file()["features"][row].T, self.file()["boxes"][row].T
         count = np.flatnonzero(features.sum(1) > 0).max(initial=-1) + 1
         return Record(key, boxes[:count], features[:count], tuple(self._sizes[row]))
 
@@ -148,17 +136,19 @@ def _write_kaihua(paths: Sequence[Path], records: Iterable[Record], count: int) 
             )
 
 
-class _MeshedStore(_Hdf5Store):
+class _MeshedStore(Hdf5Store):
     """aimagelab/meshed-memory-transformer: a dataset <id>_features for each image."""
 
+    kind = "hdf5-m2"
+
     def __init__(self, path: Path, file: h5py.File) -> None:
-        super().__init__(path, file)
+        super().__init__(path)
         names = (name for name in file if name.endswith("_features"))
         self.names = dict.fromkeys(name.removesuffix("_features") for name in names)
 
     def load(self, key: str, with_features: bool) -> Record:
         def stored(kind: str) -> np.ndarray | None:
-            return self._file[f"{key}_{kind}"][()] if f"{key}_{kind}" in self._file else None
+            return self.file()[f"{key}_{kind}"][()] if f"{key}_{kind}" in self.file() else None
 
         record = Record(key, stored("boxes"), stored("features") if with_features else None)
         if (probabilities := stored("cls_prob")) is not None:
@@ -183,7 +173,7 @@ register_format(
     FileFormat(
         name="hdf5-hengyuan",
         open=open_hdf5,
-        suffixes=_SUFFIXES,
+        suffixes=SUFFIXES,
         write=_write_hengyuan,
         paths=lambda output: [output, _index_path(output)],
         needs=("boxes", "size"),
@@ -195,7 +185,7 @@ register_format(
     FileFormat(
         name="hdf5-kaihua",
         open=open_hdf5,
-        suffixes=_SUFFIXES,
+        suffixes=SUFFIXES,
         write=_write_kaihua,
         needs=("boxes", "size"),
         integer_ids=True,
@@ -205,11 +195,11 @@ register_format(
 )
 register_format(
     FileFormat(
-        name="hdf5-m2", open=open_hdf5, suffixes=_SUFFIXES, write=_write_meshed, integer_ids=True
+        name="hdf5-m2", open=open_hdf5, suffixes=SUFFIXES, write=_write_meshed, integer_ids=True
     )
 )
 
 
 @register_source(".h5 or .hdf5")
 def _recognise(location: Location) -> Store | None:
-    return open_hdf5(location.path) if location.is_file(*_SUFFIXES) else None
+    return open_hdf5(location.path) if location.is_file(*SUFFIXES) else None

@@ -12,11 +12,10 @@ from .mmf import INFO
 
 
 class NpyStore(DirectoryStore):
+    kind = "npy"
+
     def load(self, key: str, with_features: bool) -> Record:
-        array = np.load(self.file_of(key))
-        if array.ndim == 2 and array.shape[1] > 6:
-            return Record(key, features=array)
-        return Record(key, boxes=array)  # Boxes with scores and classes are refused as boxes.
+        return Record.of_array(key, np.load(self.file_of(key)))
 
 
 def _encode(record: Record) -> dict[str, bytes]:

@@ -17,6 +17,8 @@ GRIDS = {"feat", "z"}  # What the captioning format calls its array
 
 
 class NpzStore(DirectoryStore):
+    kind = "npz"
+
     def load(self, key: str, with_features: bool) -> Record:
         with np.load(self.file_of(key)) as arrays:
             record = Record(key, boxes=arrays["bbox"])

@@ -5,10 +5,12 @@ it is taken apart again first.
 """
 
 import hashlib
+import os
 import shutil
-from collections.abc import Collection, Iterable
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -47,7 +49,7 @@ class Assembly:
     def published(self) -> Store | None:
         """The file as it was last assembled, which may hold rows whose parts are gone."""
         mark = read_if_there(self._mark)
-        if not (mark and self._output.path.exists()):
+        if not (mark and any(map(Path.exists, self.layout.files(self._output.path)[:1]))):
             return None
         if mark["sizes"] != self._publication([])["sizes"]:
             raise InputError(
@@ -59,14 +61,32 @@ class Assembly:
     def publish(self, keys: Collection[str], records: Iterable[Record]) -> None:
         state = self._output.state
         remove_unfinished(state)
+        replacing = self._replacing_files if self.layout.is_folder else atomic
         with ExitStack() as stack:
-            scratch = [stack.enter_context(atomic(path, state)) for path in self._paths]
+            scratch = [stack.enter_context(replacing(path, state)) for path in self._paths]
             self.layout.write(scratch, records, len(keys))
             write_json(self._mark, {})  # From here on the files are ours, though not vouched for.
         write_json(self._mark, self._publication(keys))
 
+    @contextmanager
+    def _replacing_files(self, folder: Path, state: Path) -> Iterator[Path]:
+        """`atomic` for the format's files in a folder. Other files there are left alone."""
+        shutil.rmtree(scratch := state / "assembling", ignore_errors=True)
+        scratch.mkdir()
+        yield scratch
+        folder.mkdir(exist_ok=True)
+        for old in self.layout.files(folder):
+            old.unlink()
+        for new in sorted(scratch.iterdir()):
+            with open(new, "rb") as written:
+                os.fsync(written.fileno())
+            shutil.move(new, folder / new.name)
+        scratch.rmdir()
+
     def _publication(self, keys: Iterable[str]) -> dict[str, object]:
-        sizes = [path.exists() and path.stat().st_size for path in self._paths]
+        sizes = [
+            path.exists() and path.stat().st_size for path in self.layout.files(self._output.path)
+        ]
         return {"images": _digest(sorted(keys)), "sizes": sizes}
 
 

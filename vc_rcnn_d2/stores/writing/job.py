@@ -5,7 +5,7 @@ Files for each image are written in place. A single file is assembled by the las
 
 import os
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import starmap
@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     done: int  # By all shards
     remaining: int  # Neither done nor failed, so left to other shards
     failures: dict[str, str]  # This shard's, or those of all shards once none remain
+    empty: Sequence[str] = ()  # The images that this run wrote with no rows
 
 
 class Job:
@@ -49,6 +50,7 @@ class Job:
         layout = output.layout
         self._assembly = Assembly(output, layout) if isinstance(layout, FileFormat) else None
         self._failures: dict[str, str] = {}
+        self._empty: list[str] = []
         self._base_width = _width(source)
         with output.alone():
             self._ours, done = self._take_stock()
@@ -80,6 +82,8 @@ class Job:
             self.fail(record.key, str(error))
             return
         self._write(self.inputs.entry(record, {}, checksum(joined.features)), files)
+        if joined.features is not None and not len(joined.features):
+            self._empty.append(record.key)
 
     def _write(self, entry: Entry, files: Mapping[str, bytes]) -> None:
         account = {name: [len(content), zlib.crc32(content)] for name, content in files.items()}
@@ -110,21 +114,23 @@ class Job:
             if done and not remaining and self._assembly:
                 self._publish(self._assembly, done)
             self.output.note_unfinished([key for key in self.source.names if key not in finished])
-        return Outcome(len(done), remaining, self._failures if remaining else failed)
+        return Outcome(len(done), remaining, self._failures if remaining else failed, self._empty)
 
     def _joined(self, record: Record, features: np.ndarray | None) -> Record:
         if features is not None and record.boxes is not None and len(features) != len(record.boxes):
             raise InputError(f"It has {len(record.boxes)} boxes, and {len(features)} were usable.")
-        base, size = record.features, record.provenance.frame
+        base, size, rounded = record.features, record.provenance.frame, self.output.layout.rounded
         if base is None:
-            return replace(record, features=features, size=size)
+            return replace(
+                record, features=None if features is None else rounded(features), size=size
+            )
         if len(base) and base.shape[1] != self._base_width:
             raise InputError(
                 f"Its features are {base.shape[1]} wide, and others {self._base_width}."
             )
         base = base.reshape(len(base), self._base_width)  # An empty TSV row has no width.
         rows = base if features is None else np.hstack([base, features])
-        return replace(record, features=rows, size=size)
+        return replace(record, features=rounded(rows), size=size)
 
     def _take_stock(self) -> tuple[set[str], set[str]]:
         """The keys whose files are ours, and those that are done from the present inputs."""

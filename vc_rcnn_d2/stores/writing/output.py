@@ -132,7 +132,7 @@ class Output:
 
     def _refuse_foreign_files(self) -> None:
         if isinstance(self.layout, FileFormat):
-            found = [str(path) for path in self.layout.paths(self.path) if path.exists()]
+            found = [str(path) for path in self.layout.files(self.path) if path.exists()]
             ours = self.state / PUBLISHED
         else:
             folders = [f"{self.path}{suffix}" for suffix in self.layout.folders]

@@ -1,0 +1,60 @@
+"""Boxes drawn on their pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image
+
+from ..data.images import load_image
+from ..stores import Record
+
+COLOURS = ("#c0392b", "#1e7f4a", "#8e44ad", "#0b7f86", "#b0306f", "#4d5560")
+_COLUMNS, _MOST_TAGS = 3, 12
+
+
+def draw_boxes(axes: Axes, image: Image.Image, boxes: np.ndarray, titles: list[str]) -> None:
+    axes.imshow(image)
+    axes.set_axis_off()
+    axes.set_anchor("N")
+    for box, (x1, y1, x2, y2) in enumerate(boxes):
+        colour = COLOURS[box % len(COLOURS)]
+        axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, ec=colour, lw=2))
+        if not titles[box]:
+            continue
+        is_at_right, is_at_top = x1 > 0.7 * image.width, y1 < 0.05 * image.height
+        tag = axes.text(
+            x2 if is_at_right else x1,
+            y1,
+            titles[box],
+            color="white",
+            size=9,
+            ha="right" if is_at_right else "left",
+            va="top" if is_at_top else "bottom",
+            bbox={"facecolor": colour, "linewidth": 0, "pad": 1.5},
+            parse_math=False,
+        )
+        tag.set_in_layout(False)
+
+
+def contact_sheet(samples: Sequence[tuple[Record, str]]) -> Figure:
+    """Each record on the picture at its path. A class is named once in each."""
+    columns = min(len(samples), _COLUMNS)
+    rows = -(-len(samples) // columns)
+    figure = Figure((4.2 * columns, 3.6 * rows), layout="constrained")
+    for place, (record, path) in enumerate(samples, 1):
+        image = load_image(path, record.size)
+        frame = record.size or image.size
+        image.thumbnail((800, 800))
+        boxes = np.nan_to_num(np.asarray(record.boxes)) * np.tile(np.divide(image.size, frame), 2)
+        labels = record.labels or [""] * len(boxes)
+        named = {labels.index(name) for name in list(dict.fromkeys(labels))[:_MOST_TAGS]}
+        axes = figure.add_subplot(rows, columns, place)
+        draw_boxes(
+            axes, image, boxes, [name[:24] * (row in named) for row, name in enumerate(labels)]
+        )
+        axes.set_title(f"{Path(path).name[-40:]}\n", size=9, parse_math=False, pad=0)
+    return figure

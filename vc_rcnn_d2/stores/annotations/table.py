@@ -1,0 +1,223 @@
+"""What the formats of labelled boxes share: they are parsed once, into columns."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ...common.errors import InputError
+from ..record import Record, to_corners
+from ..store import Store
+
+NO_CLASS = "(no class)"
+# The typecode of each column. A row's `numbers` are as written, in its `convention`.
+COLUMNS = {
+    "image": "i",
+    "numbers": "d",
+    "convention": "b",
+    "label": "i",
+    "crowd": "b",
+    "origin": "q",
+}
+CONVENTIONS = ("xyxy", "xywh", "cxcywh")
+
+
+@dataclass
+class Table:
+    """A reader fills this, with `add_image` and `add_box`, or column by column."""
+
+    places: dict[str, int] = field(default_factory=dict)  # Each key's place among the images
+    names: list[str | None] = field(default_factory=list)
+    sizes: array = field(default_factory=lambda: array("i"))  # Widths and heights; 0 is unknown.
+    labels: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, array] = field(
+        default_factory=lambda: {name: array(code) for name, code in COLUMNS.items()}
+    )
+    faults: dict[int, str] = field(default_factory=dict)  # By row
+    damage: dict[str, str] = field(default_factory=dict)  # By key, for a whole image
+    classes: list[str] | None = None  # Where the format lists them
+    class_fault: str | None = None
+    is_normalised: bool = False
+
+    def place(self, key: str) -> int:
+        if (place := self.places.setdefault(key, len(self.names))) == len(self.names):
+            self.names.append(None)
+            self.sizes.extend((0, 0))
+        return place
+
+    def label(self, name: str) -> int:
+        return self.labels.setdefault(name, len(self.labels))
+
+    def add_image(self, key: str, name: str | None = None, size: Iterable[object] = ()) -> None:
+        """An image may be listed twice, unless the entries contradict each other."""
+        place = self.place(key)
+        sides = [int(float(str(side or 0))) for side in size]
+        own, before = slice(2 * place, 2 * place + 2), self.names[place]
+        if len(sides) == 2 and all(0 < side < 1 << 31 for side in sides):
+            if self.sizes[own].tolist() not in ([0, 0], sides):
+                self.damage[key] = "it is listed twice, with two sizes"
+            self.sizes[own] = array("i", sides)
+        if name and before not in (None, name):
+            self.damage[key] = f"it is listed twice, as {before} and as {name}"
+        self.names[place] = before or name or None
+
+    def add_box(
+        self,
+        key: str,
+        label: str,
+        box: Sequence[float] | str,
+        origin: int = -1,
+        convention: str = "xyxy",
+        crowd: bool = False,
+    ) -> None:
+        """`box` is four numbers, or why there are none. `origin` is its id or line in the file."""
+        columns = self.columns
+        if isinstance(box, str):
+            self.faults[len(columns["image"])] = box
+        columns["numbers"].extend([math.nan] * 4 if isinstance(box, str) else box)
+        columns["image"].append(self.place(key))
+        columns["label"].append(self.label(label))
+        columns["convention"].append(CONVENTIONS.index(convention))
+        columns["crowd"].append(crowd)
+        columns["origin"].append(origin)
+
+    def put_first(self, keys: Iterable[str]) -> None:
+        """Order the images as in `keys`, and then the rest. It ends the adding."""
+        order = list(dict.fromkeys([*keys, *self.places]))
+        before = np.array([self.places[key] for key in order], np.intp)
+        images = np.frombuffer(self.columns["image"], np.int32)
+        images[:] = np.argsort(before)[images]
+        self.sizes = array(
+            "i", np.frombuffer(self.sizes, np.int32).reshape(-1, 2)[before].tobytes()
+        )
+        self.names = [self.names[place] for place in before]
+        self.places = {key: place for place, key in enumerate(order)}
+
+    def finished(self) -> "Parsed":
+        arrays: dict[str, np.ndarray] = {
+            name: np.frombuffer(own, own.typecode) for name, own in self.columns.items()
+        }
+        images = arrays.pop("image")
+        arrays["order"] = np.argsort(images, kind="stable").astype(np.int32)
+        arrays["starts"] = np.append(0, np.bincount(images, minlength=len(self.names)).cumsum())
+        arrays["sizes"] = np.frombuffer(self.sizes, np.int32).reshape(-1, 2)
+        arrays["numbers"] = arrays["numbers"].reshape(-1, 4)
+        labels = list(self.labels)
+        classes = sorted(set(labels) - {NO_CLASS}) if self.classes is None else self.classes
+        faults = {str(row): cause for row, cause in self.faults.items()}
+        return Parsed(
+            arrays,
+            list(self.places),
+            self.names,
+            labels,
+            classes,
+            faults,
+            self.damage,
+            self.class_fault,
+            self.is_normalised,
+        )
+
+
+@dataclass
+class Parsed:
+    """A `Table` in arrays and plain values. Image i has the rows order[starts[i]:starts[i + 1]]."""
+
+    arrays: dict[str, np.ndarray]
+    keys: list[str]
+    names: list[str | None]
+    labels: list[str]
+    classes: list[str]
+    faults: dict[str, str]
+    damage: dict[str, str]
+    class_fault: str | None
+    is_normalised: bool
+
+
+class TableStore(Store):
+    """An image's boxes are all its annotations, crowds included, in the file's order."""
+
+    is_drawn = True
+    origin = "box"  # What the file calls the thing that `origin` numbers
+
+    def __init__(self, path: Path, parsed: Parsed, files: Sequence[Path | str] = ()) -> None:
+        super().__init__(path)
+        self._parsed, self._files = parsed, files or [path]
+        self.names = dict(zip(parsed.keys, parsed.names, strict=True))
+        self._places = {key: place for place, key in enumerate(parsed.keys)}
+
+    @property
+    def class_names(self) -> list[str]:
+        """Faulty classes stop only those who ask for them: the boxes are still good."""
+        if self._parsed.class_fault:
+            raise InputError(self._parsed.class_fault)
+        return self._parsed.classes
+
+    def class_counts(self) -> Counter[str]:
+        if len(self.names) < len(self._places):
+            return super().class_counts()
+        arrays = self._parsed.arrays
+        counts = np.bincount(arrays["label"][arrays["crowd"] == 0]).tolist()
+        return +Counter(dict(zip(self._parsed.labels, counts, strict=False)))
+
+    def load(self, key: str, with_features: bool) -> Record:
+        parsed, rows = self._parsed, self._rows(key)
+        if key in parsed.damage:
+            raise ValueError(parsed.damage[key])
+        record, boxes = self.read_labels(key), parsed.arrays["numbers"][rows].astype(np.float64)
+        conventions = parsed.arrays["convention"][rows]
+        for number in set(conventions.tolist()) if self.box_format is None else ():
+            own = conventions == number
+            boxes[own] = to_corners(boxes[own], CONVENTIONS[number])
+        width, height = parsed.arrays["sizes"][self._places[key]].tolist()
+        record.size = (width, height) if width else None
+        record.boxes, record.shares = (None, boxes) if parsed.is_normalised else (boxes, None)
+        if parsed.faults:
+            causes = (parsed.faults.get(str(row)) for row in rows.tolist())
+            record.faults = {
+                row: f"{self.name_of_row(key, row)} {cause}"
+                for row, cause in enumerate(causes)
+                if cause
+            }
+        return record
+
+    def read_labels(self, key: str) -> Record:
+        parsed, rows = self._parsed, self._rows(key)
+        if key in parsed.damage and not len(rows):
+            return self.read(key)  # Which raises: its labels are unknown, not none.
+        labels = [parsed.labels[number] for number in parsed.arrays["label"][rows].tolist()]
+        return Record(key, labels=labels, crowd=parsed.arrays["crowd"][rows] != 0)
+
+    def name_of_row(self, key: str, row: int) -> str:
+        number = self._parsed.arrays["origin"][self._rows(key)[row]]
+        return f"{self.origin} {number}" if number >= 0 else f"box {row}"
+
+    def files(self) -> Iterable[Path | str]:
+        return self._files
+
+    def _rows(self, key: str) -> np.ndarray:
+        arrays, place = self._parsed.arrays, self._places[key]
+        return arrays["order"][arrays["starts"][place] : arrays["starts"][place + 1]]
+
+
+def four_numbers(values: object, wanted: str) -> list[float] | str:
+    """The `box` of `Table.add_box`. `wanted` names the four, for the message."""
+    try:
+        a, b, c, d = map(float, values)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        return f"has {values}, not {wanted}"
+    return [a, b, c, d]
+
+
+def extent(points: Sequence[float]) -> list[float]:
+    """The corners around a polygon, which is x, y, x, y and so on."""
+    xs, ys = points[::2], points[1::2]
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def as_id(value: object) -> int:
+    """An `origin`, or -1 where the file's id is not a plain number."""
+    return value if type(value) is int and 0 <= value < 1 << 63 else -1
