@@ -1,3 +1,4 @@
+# The same heads on a frozen DINOv2 ViT-B, which does three times the arithmetic.
 _BASE_: vc_dinov2_S.yaml
 MODEL:
   TIMM:

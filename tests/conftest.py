@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 import torch
 from detectron2.modeling import build_model
 from hypothesis import settings
+from simulated_gpu import simulated_gpu
 
 from vc_rcnn_d2 import cli
 from vc_rcnn_d2.config import load_config
@@ -31,13 +33,16 @@ settings.load_profile("quick")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.fixture(params=["cpu", "cpu as a gpu", pytest.param("cuda", marks=needs_gpu)])
-def device(request, monkeypatch):
-    """The second takes the CPU down the routes that a GPU takes."""
-    if request.param == "cpu as a gpu":
-        monkeypatch.setattr("vc_rcnn_d2.kernels.convolution._runs_on_onednn", lambda x: False)
-        monkeypatch.setattr("vc_rcnn_d2.modeling.pooler._is_separable", lambda maps, align: False)
-    return request.param.split()[0]
+@pytest.fixture(params=["simulated", pytest.param("real", marks=needs_gpu)])
+def gpu(request):
+    """Gives a context in which "cuda" works."""
+    return simulated_gpu if request.param == "simulated" else nullcontext
+
+
+@pytest.fixture(params=["cpu", "simulated", pytest.param("real", marks=needs_gpu)])
+def device(request):
+    with simulated_gpu() if request.param == "simulated" else nullcontext():
+        yield "cpu" if request.param == "cpu" else "cuda"
 
 
 def shared(name):

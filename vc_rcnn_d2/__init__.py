@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .modeling import VCROIHeads
     from .stores import open_store
 
+__version__ = "0.2.0"
 __all__ = ["FeatureExtractor", "InputError", "VCROIHeads", "add_vc_rcnn_config", "open_store"]
 
 _HOMES = {

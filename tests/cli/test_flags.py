@@ -1,8 +1,6 @@
 """No flag is dropped or ignored, and no failure is blamed on the wrong thing."""
 
-import argparse
 import errno
-import importlib
 
 import pytest
 from conftest import command, contents, final, refusal
@@ -14,9 +12,7 @@ SAMPLES = {"--shard": ("0/2", "1/2")}
 
 
 def declared(name):
-    parser = argparse.ArgumentParser()
-    importlib.import_module(f"vc_rcnn_d2.cli.{name}").add_arguments(parser)
-    return parser
+    return cli.parser_of(name)
 
 
 def two_values(action):
@@ -28,7 +24,7 @@ def two_values(action):
 def flags_with_values():
     for name in cli.COMMANDS:
         for action in declared(name)._actions:
-            if action.option_strings and action.nargs != 0:
+            if action.option_strings and action.nargs != 0 and action.dest != "imports":
                 yield name, action.option_strings[-1]
 
 

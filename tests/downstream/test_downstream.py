@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from conftest import command, refusal
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,6 +81,26 @@ def set_up(world, name, **changes):
     task = (Captioning if name in CAPTIONERS else Answering)(*texts, preset)
     stores = {"obj": open_store(world / "obj")}
     return task, *(RegionReader(SETTINGS["obj"], stores, list(split)) for split in texts)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_gpu_trains_and_answers_as_the_cpu_does(name, gpu, world, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "has_native_bfloat16", lambda device: False)
+    monkeypatch.setattr(F, "dropout", lambda x, *_, **__: x)  # Each device draws its own numbers.
+    task, training, test = set_up(world, name, epochs=1, images_per_batch=100, cider_epochs=0)
+    outcomes = []
+    for device in ("cpu", "cuda"):
+        monkeypatch.setattr(loop, "default_device", lambda device=device: device)
+        with gpu():
+            model = loop.fit(task, name, training, 0, tmp_path / f"{device}.pth")
+            assert next(model.parameters()).device.type == device
+            results = loop.predict(task, model, test)
+            outcomes.append(
+                (torch.cat([one.detach().flatten() for one in model.parameters()]).cpu(), results)
+            )
+    (weights, results), (gpu_weights, gpu_results) = outcomes
+    assert torch.dist(weights, gpu_weights) < 1e-3 * weights.norm()
+    assert np.mean([one == other for one, other in zip(results, gpu_results, strict=True)]) > 0.9
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -17,7 +17,7 @@ IDS = list(range(84000, 84040))
 
 
 def rows_of(key):
-    return np.full((2, 8), key, np.float32)
+    return np.full((2, 8), key - 83_000, np.float32)
 
 
 @pytest.fixture(params=LAYOUTS)

@@ -20,9 +20,8 @@ from ..stores import Store, open_store
 from ..stores.combined import Concatenated
 from ..stores.provenance import checksum, content_hash
 from ..training import plan_run, train
-from ..training.checkpoints import FINAL
 from ..training.feeds import CachedFeed
-from ..weights import load_trained
+from ..weights import FINAL, load_trained
 from ..weights.reading import locate
 from .probes import BASELINE, Labels, compare
 
@@ -41,7 +40,6 @@ VARIANTS = {
     "presence": Variant("presence", "presence"),
     "backdoor": Variant("backdoor", "backdoor"),
 }
-PAPERS_VARIANTS = ["det", "cor", "vc", "ncc"]
 _COLUMNS = (
     "self top-1",
     "context log-loss",

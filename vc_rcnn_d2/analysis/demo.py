@@ -16,7 +16,7 @@ from ..data.datasets import Dataset, load_dataset
 from ..extraction import FeatureExtractor
 from ..extraction.job import Extraction
 from ..training import plan_run, train
-from ..training.checkpoints import FINAL
+from ..weights import FINAL
 from .report import write_report
 
 _MARK = ".demo"

@@ -1,47 +1,44 @@
-"""The `vc-rcnn` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `vc-rcnn` command. `flags` declares each subcommand, and a module of its name has `run`."""
 
 import argparse
 import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
+from .. import __version__
 from ..common.errors import plain_message
 from ..common.imports import explaining_missing_packages
 from . import plugins
+from .flags import COMMANDS
 from .parser import Parser
 
-COMMANDS = {
-    "demo": "train and extract on generated scenes",
-    "train": "train or evaluate a model",
-    "extract": "write the features of given or detected boxes",
-    "detect": "label photographs with a detector, as a COCO file",
-    "predict": "say what each box is, what is seen with it, and what remains when adjusted",
-    "dictionary": "compute the confounder dictionary from a detector or one of our models",
-    "inspect": "say what a file of boxes or features is, check it, and draw a few images",
-    "convert": "copy a feature store into another format",
-    "verify": "check a feature store against its boxes",
-    "export": "write a model as one file, or as a folder for Hugging Face",
-    "intervene": "compare P(Y|X) with P(Y|do(X)) from labels alone",
-    "compare": "fit the same linear probes to several feature stores",
-    "report": "describe a run on one HTML page",
-    "ablate": "train the context objectives over seeds, and compare them",
-    "downstream": "train captioning and VQA models with and without the features",
-}
+
+def parser_of(name: str) -> Parser:
+    summary, example, declare = COMMANDS[name]
+    parser = Parser(f"vc-rcnn {name}", f"{summary[0].upper()}{summary[1:]}.", example)
+    declare(parser)
+    plugins.add_argument(parser)
+    parser.set_defaults(command=name)
+    return parser
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = Parser("vc-rcnn", description="VC R-CNN region features.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if name in argv[:1]:  # Only the command in use pays for its imports.
-            module = importlib.import_module(f"{__name__}.{name}")
-            plugins.add_argument(command)
-            plugins.import_named(argv[1:])  # First, since they may add choices.
-            module.add_arguments(command)
-            command.set_defaults(carry_out=module.run)
-    return parser.parse_args(argv)
+    if not argv or argv[0] not in COMMANDS:
+        _answer_without_command(argv)
+    plugins.import_named(argv[1:])  # First, since they may add choices.
+    return parser_of(argv[0]).understand(argv[1:])
+
+
+def _answer_without_command(argv: Sequence[str]) -> NoReturn:
+    parser = Parser("vc-rcnn", "VC R-CNN region features.", COMMANDS["extract"].example)
+    parser.add_argument("--version", action="version", version=f"vc-rcnn {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", parser_class=argparse.ArgumentParser)
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.summary)
+    parser.understand(argv[:1] or ["--help"])
+    parser.error("Name a command first.")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -51,10 +48,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         with explaining_missing_packages():
             arguments = parse(sys.argv[1:] if argv is None else argv)
-            arguments.carry_out(arguments)
+            # Only the command in use pays for its imports.
+            importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
     except Exception as error:
         if message := plain_message(error):
             sys.exit(f"error: {message}")
         raise
     except KeyboardInterrupt:
+        print("\nInterrupted. Finished work is kept.", file=sys.stderr)
         sys.exit(130)

@@ -1,30 +1,12 @@
 """`vc-rcnn ablate`."""
 
 import argparse
-from pathlib import Path
 
-from ..analysis.ablation import PAPERS_VARIANTS, VARIANTS, Ablation
+from ..analysis.ablation import Ablation
 from ..common.errors import InputError
 from ..config import load_config
 from . import datasets, options
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--config-file", required=True, metavar="YAML")
-    datasets.add_arguments(parser, "train", required=True)
-    datasets.add_arguments(parser, "val", required=True)
-    options.add_seeds(parser)
-    add(
-        "--variants",
-        nargs="+",
-        choices=VARIANTS,
-        default=PAPERS_VARIANTS,
-        help="by default the paper's four",
-    )
-    datasets.add_labels(parser)
-    add("--output", type=Path, required=True, metavar="DIR", help="run again to resume")
-    options.add_config_values(parser)
+from .closing import suggest
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -53,3 +35,11 @@ def run(arguments: argparse.Namespace) -> None:
         datasets.tables(arguments, names, [validation]),
     )
     print(ablation.run(arguments.variants, options.seeds(arguments)))
+    print(f"Wrote a run and its features for each variant and seed to {arguments.output}")
+    suggest(
+        "report",
+        arguments.output / f"{arguments.variants[0]}-seed{arguments.seeds[0]}",
+        "--train-boxes",
+        *arguments.train_json,
+        *(["--train-images", *arguments.train_images] if arguments.train_images else []),
+    )

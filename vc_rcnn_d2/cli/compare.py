@@ -10,33 +10,6 @@ from ..common.errors import InputError
 from ..common.intervals import bootstrap_interval, table
 from ..stores import Store, open_labelled, open_stores
 from ..stores.conventions import check_box_format
-from . import options
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("stores", type=_named, nargs="+", metavar="[NAME=]STORE", help="the first is the base")
-    add(
-        "--train-boxes",
-        "--train-json",
-        dest="train_json",
-        type=Path,
-        required=True,
-        metavar="SOURCE",
-        help="boxes to fit the probes on",
-    )
-    add(
-        "--val-boxes",
-        "--val-json",
-        dest="val_json",
-        type=Path,
-        metavar="SOURCE",
-        help="boxes to score; else 30%% are held out",
-    )
-    add("--resamples", type=options.positive, default=1000)
-    options.add_box_format(parser)
-    options.add_max_classes(parser)
-    options.add_pair_by(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -98,9 +71,3 @@ def _shift_table(scores: dict[str, Scores]) -> str:
         if name != BASELINE
     ]
     return table(rows)
-
-
-def _named(text: str) -> tuple[str, Path]:
-    """NAME=PATH, or a path that is its own name."""
-    name, equals, path = text.partition("=")
-    return (name, Path(path)) if equals and not Path(text).exists() else (text, Path(text))

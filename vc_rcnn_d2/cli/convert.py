@@ -2,7 +2,6 @@
 
 import argparse
 from contextlib import closing
-from pathlib import Path
 
 from ..common.errors import InputError, listing
 from ..stores import FORMATS, Joined, open_stores
@@ -11,18 +10,8 @@ from ..stores.writing.job import Job
 from ..stores.writing.output import Output
 from ..stores.writing.shard import WHOLE
 from ..stores.writing.state import training_images
-from . import options, outputs
+from . import outputs
 from .parser import refuse_idle
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, add_paths = parser.add_argument, options.path_lists(parser)
-    add("input", type=Path, nargs="+", metavar="STORE", help="features in any format")
-    outputs.add_arguments(parser)
-    add_paths("--boxes", metavar="SOURCE", help="boxes and sizes that STORE lacks")
-    add_paths("--join", metavar="BASE", help="base features to put before STORE's")
-    options.add_box_format(parser)
-    options.add_pair_by(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,9 +1,8 @@
-"""The flags that name labelled images."""
+"""Loading the labelled images that the flags name."""
 
 import argparse
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,45 +14,9 @@ from ..data.exclusion import Exclusions
 from ..data.sources import Pictures
 from ..stores import Store, open_labelled
 from ..training.tables import tables_from
-from . import options
 from .parser import refuse_idle
 
 _SETTINGS = ("box_format", "max_classes", "keep_crowds")
-_SPLITS = {"train": "training", "val": "validation"}
-
-
-def add_arguments(parser: argparse.ArgumentParser, split: str, required: bool = False) -> None:
-    add = partial(parser.add_argument, type=Path, action="append", required=required)
-    what = f"of the {_SPLITS[split]} images; may be repeated"
-    add(
-        f"--{split}-boxes",
-        f"--{split}-json",
-        dest=f"{split}_json",
-        metavar="SOURCE",
-        help=f"labelled boxes {what}",
-    )
-    add(
-        f"--{split}-images",
-        metavar="DIR",
-        required=False,
-        help=f"folder {what}. YOLO and VOC folders need none",
-    )
-    if split == "train":
-        add_exclusions(parser)
-        options.add_box_format(parser)
-        options.add_max_classes(parser)
-        about = "train on crowd boxes too, where iscrowd only marks a mask's encoding"
-        parser.add_argument("--keep-crowds", action="store_true", default=None, help=about)
-
-
-def add_exclusions(parser: argparse.ArgumentParser) -> None:
-    ids = "ids to leave out, or a Karpathy split file for its val and test images; may be repeated"
-    parser.add_argument("--exclude-images", type=Path, action="append", metavar="FILE", help=ids)
-
-
-def add_labels(parser: argparse.ArgumentParser) -> None:
-    about = "estimate P(Y|X) and P(Y|do(X)) from these labels, which need no boxes or pictures"
-    parser.add_argument("--labels", type=Path, metavar="SOURCE", help=about)
 
 
 def tables(

@@ -6,20 +6,11 @@ from pathlib import Path
 from ..common.devices import available_device
 from ..common.errors import InputError, listing
 from ..data.matching import ImageFolders
-from ..extraction.detectors import SURE, load_detector
+from ..extraction.detectors import load_detector
 from ..extraction.labelling import label_images
 from ..extraction.pictures import ImageList
 from ..kernels.precision import DTYPES, resolve_precision
-from . import models, options
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    options.path_lists(parser)("--images", required=True, metavar="DIR")
-    add("--output", type=Path, required=True, metavar="JSON", help="run again to resume")
-    models.add_detector(parser, parser)
-    add("--precision", choices=["auto", *DTYPES], default="auto", help="of the detector's trunk")
-    add("--score-threshold", type=float, default=SURE, help=f"for a box to be kept; default {SURE}")
+from .closing import suggest
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -37,3 +28,4 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             f"{len(causes)} image(s) are left out. Run it again to retry them.{listing(causes)}"
         )
+    suggest("inspect", output, "--images", *arguments.images)

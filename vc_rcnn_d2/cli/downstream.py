@@ -2,7 +2,6 @@
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 
 from ..common.devices import reuse_freed_memory
 from ..common.errors import InputError
@@ -11,7 +10,7 @@ from ..downstream.comparison import Comparison
 from ..downstream.hallucination import COCO_WORDS, Chair
 from ..downstream.pictures import Pictures
 from ..downstream.presets import PRESETS, Preset
-from ..downstream.settings import SETTINGS
+from ..downstream.settings import SETTINGS, STORES
 from ..downstream.task import Task
 from ..downstream.vqa import Answering, read_questions
 from ..stores import Joined, open_labelled, open_stores
@@ -19,32 +18,9 @@ from ..stores.annotations import karpathy
 from . import options
 from .parser import refuse_idle
 
-_STORES = {"obj": "base", "vc": "VC", "det": "+Det", "cor": "+Cor"}
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, add_paths = parser.add_argument, options.path_lists(parser)
-    add("model", choices=PRESETS["small"], help="aoanet-dagger is AoANet without its encoder")
-    for name, what in _STORES.items():
-        add(f"--{name}", type=Path, required=name == "obj", metavar="STORE", help=f"{what} store")
-    texts = "COCO captions or a Karpathy split; or VQA questions and annotations"
-    add_paths("--train", required=True, metavar="JSON", help=texts)
-    add_paths("--test", required=True, metavar="JSON", help="the same, to evaluate on")
-    add("--karpathy-split", choices=karpathy.HELD_OUT, default="test")
-    add("--output", type=Path, required=True, metavar="DIR", help="run again to resume")
-    add("--preset", choices=PRESETS, default="published")
-    add("--set", nargs="+", default=[], metavar="FIELD=VALUE", help="change the preset: epochs=5")
-    add("--settings", nargs="+", choices=SETTINGS, help="by default, all that the stores allow")
-    options.add_seeds(parser)
-    add("--objects", type=Path, metavar="SOURCE", help="the test images' labels, to score CHAIR")
-    words = "lines of a class and its other names; by default ours, for COCO"
-    add("--object-words", type=Path, default=COCO_WORDS, metavar="TXT", help=words)
-    add_paths("--images", metavar="DIR", help="draw attention pictures from these")
-    add_paths("--boxes", metavar="SOURCE", help="for the pictures, if --obj has none")
-
 
 def run(arguments: argparse.Namespace) -> None:
-    stores = {name: open_stores([path]) for name in _STORES if (path := getattr(arguments, name))}
+    stores = {name: open_stores([path]) for name in STORES if (path := getattr(arguments, name))}
     lacking = {name: set(setting.needs) - stores.keys() for name, setting in SETTINGS.items()}
     settings = arguments.settings or [name for name in SETTINGS if not lacking[name]]
     for name in settings:
@@ -63,10 +39,12 @@ def run(arguments: argparse.Namespace) -> None:
         refuse_idle(arguments, "boxes", because="without --images")
 
     chair = None
-    if arguments.objects:
-        chair = Chair(open_labelled(arguments.objects), task.test, arguments.object_words)
+    if arguments.labels:
+        chair = Chair(
+            open_labelled(arguments.labels), task.test, arguments.object_words or COCO_WORDS
+        )
     else:
-        refuse_idle(arguments, "object_words", because="without --objects")
+        refuse_idle(arguments, "object_words", because="without --labels")
 
     reuse_freed_memory()
     comparison = Comparison(
@@ -79,7 +57,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(comparison.run(settings, seeds))
     if pictures:
         pictures.draw(comparison, shown, seeds[0])
-        print(f"Attention pictures are in {comparison.folder}")
+    also = ", and attention pictures," if pictures else ""
+    print(f"Wrote each run's model, results.json and scores.json{also} to {comparison.folder}")
 
 
 def _preset(arguments: argparse.Namespace) -> Preset:
@@ -95,7 +74,7 @@ def _preset(arguments: argparse.Namespace) -> Preset:
 def _task(arguments: argparse.Namespace) -> Task:
     preset = _preset(arguments)
     if arguments.model in ("updown-vqa", "mcan"):
-        refuse_idle(arguments, "karpathy_split", "objects", because="for VQA")
+        refuse_idle(arguments, "karpathy_split", "labels", because="for VQA")
         return Answering(read_questions(arguments.train), read_questions(arguments.test), preset)
 
     from ..downstream.captioning import Captioning, read_captions  # Needs an optional package.

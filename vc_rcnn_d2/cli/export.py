@@ -1,30 +1,18 @@
 """`vc-rcnn export`."""
 
 import argparse
-from pathlib import Path
 
 from ..common.errors import InputError
-from ..weights import load_trained
+from ..weights import SHIPPED, load_trained
 from ..weights.export import export
 from ..weights.onnx_graph import export_onnx
-from . import datasets, models
+from . import datasets
+from .closing import suggest
 from .parser import refuse_idle
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    models.add_weights(parser)
-    parser.add_argument(
-        "--output", type=Path, required=True, help="a new folder, or a .safetensors or .onnx file"
-    )
-    parser.add_argument(
-        "--format", choices=["safetensors", "onnx"], help="by default, by the suffix"
-    )
-    datasets.add_labels(parser)
-    datasets.add_exclusions(parser)
-
-
 def run(arguments: argparse.Namespace) -> None:
-    trained = load_trained(arguments.weights)
+    trained = load_trained(arguments.weights or SHIPPED)
     assert trained.description is not None
     if arguments.exclude_images and not arguments.labels:
         raise InputError("--exclude-images would be ignored without --labels. Leave it out.")
@@ -34,9 +22,9 @@ def run(arguments: argparse.Namespace) -> None:
     if (arguments.format or arguments.output.suffix.lower()[1:]) == "onnx":
         refuse_idle(arguments, "labels", because="for ONNX, which holds no tables")
         export_onnx(trained, arguments.output)
-    else:
-        export(trained, arguments.output)
-    publish = (
-        f" Publish it with `hf upload YOUR/NAME {arguments.output}`." * arguments.output.is_dir()
-    )
-    print(f"Wrote {arguments.output}.{publish}")
+        print(f"Wrote {arguments.output}. examples/onnx_features.py shows how to run it.")
+        return
+    export(trained, arguments.output)
+    publish = f" Publish it with `hf upload YOUR/NAME {arguments.output}`."
+    print(f"Wrote {arguments.output}.{publish if arguments.output.is_dir() else ''}")
+    suggest("extract", "--weights", arguments.output, "--images", "PHOTOS", "--output", "features")

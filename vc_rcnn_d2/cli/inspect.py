@@ -14,26 +14,9 @@ from ..data.sources import Pictures
 from ..stores import Record, Store, open_store
 from ..stores.conventions import check_box_format
 from ..stores.keys import scattered
-from . import options
+from .closing import suggest
 
 _IMAGES_CHECKED, _IMAGES_DRAWN, _CLASSES_SHOWN = 2000, 6, 20
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "source", type=Path, metavar="SOURCE", help="boxes or features in any format"
-    )
-    options.path_lists(parser)(
-        "--images", default=[], metavar="DIR", help="to check and draw the pictures"
-    )
-    parser.add_argument(
-        "--draw",
-        type=Path,
-        default=Path("vc-rcnn-inspect.png"),
-        metavar="PNG",
-        help="where to draw them",
-    )
-    options.add_box_format(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -64,6 +47,24 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if pictures:
         _draw(records, pictures, arguments.draw)
+    if has_labels and pictures:
+        images = ["--train-images", *arguments.images] if arguments.images else []
+        validation = (
+            ["--val-boxes", source.path]
+            if {"train", "val"} <= source.splits.keys() and not images
+            else []
+        )
+        suggest(
+            "train",
+            "--config-file",
+            "vc_dinov2_S.yaml",
+            "--train-boxes",
+            source.path,
+            *images,
+            *validation,
+            "--output",
+            "run",
+        )
 
 
 def _describe(source: Store, records: list[Record], problems: list[str]) -> bool:

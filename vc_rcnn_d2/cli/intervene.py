@@ -3,7 +3,6 @@
 import argparse
 import re
 import textwrap
-from pathlib import Path
 
 from ..analysis.figures import effects_figure, pair_figures
 from ..common.errors import InputError
@@ -14,18 +13,7 @@ from ..confounders.counting import intervene
 from ..confounders.effects import Effects
 from ..confounders.tables import LIMITS, Pair
 from ..stores import open_labelled
-from . import options
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("annotations", type=Path, metavar="SOURCE", help="labelled boxes, or labels alone")
-    add("--output", type=Path, required=True, metavar="DIR", help="for effects.csv and the figures")
-    add("--confounders", nargs="+", metavar="CLASS", help="adjust for just these, exactly")
-    add("--heuristic", action="store_true", help="the supplement's sum, which is no adjustment")
-    drawing = "draw this pair's figures; by default, those of the pair that moves most"
-    add("--pair", nargs=2, action="append", metavar=("X", "Y"), help=drawing)
-    options.add_max_classes(parser)
+from .closing import suggest
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -61,6 +49,16 @@ def run(arguments: argparse.Namespace) -> None:
     if effects.regression:
         print(f"\n{textwrap.fill(LIMITS, 100)}")
     print("\nWrote", *written, sep="\n  ")
+    if moves[1:] and not arguments.pair:
+        suggest(
+            "intervene",
+            arguments.annotations,
+            "--output",
+            arguments.output,
+            "--pair",
+            moves[1].x,
+            moves[1].y,
+        )
 
 
 def _row(effects: Effects, pair: Pair) -> dict[str, str]:

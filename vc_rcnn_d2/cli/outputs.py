@@ -1,8 +1,7 @@
-"""The options and the closing message of the commands that write a store."""
+"""The format and the closing message of the commands that write a store."""
 
 import argparse
 import sys
-from pathlib import Path
 
 from ..common.errors import InputError, listing
 from ..stores import FORMATS
@@ -10,6 +9,7 @@ from ..stores.verification import about_empty
 from ..stores.writing.job import Outcome
 from ..stores.writing.output import state_folder
 from ..stores.writing.state import FAILURES, find_state_folder, read_manifest
+from .closing import shown
 
 # Whoever writes one of these expects a file, and would not want a folder of that name.
 _FILE_SUFFIXES = (
@@ -22,13 +22,6 @@ _FILE_SUFFIXES = (
     ".pth",
     ".hdf",
 )
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    where = "a folder, a prefix or a file, as the format needs; run again to resume"
-    add("--output", type=lambda text: Path(text).absolute(), required=True, help=where)
-    add("--format", choices=FORMATS, help="by default that of the output's suffix, or else npy")
 
 
 def chosen_format(arguments: argparse.Namespace) -> str:
@@ -52,7 +45,9 @@ def chosen_format(arguments: argparse.Namespace) -> str:
 def conclude(arguments: argparse.Namespace, outcome: Outcome, patient: bool = False) -> None:
     """`patient` leaves a non-zero exit status to the shard that finishes last."""
     waiting = f"; {outcome.remaining} are left to other shards" if outcome.remaining else ""
-    print(f"{arguments.output}: {outcome.done} image(s) done{waiting}.")
+    print(f"Wrote {arguments.output}: {outcome.done} image(s) done{waiting}.")
+    if outcome.done and not (outcome.remaining or outcome.failures):
+        print(f"Next, in Python: vc_rcnn_d2.open_store({shown(arguments.output)!r})[ID].features")
     if outcome.empty:
         print(about_empty(outcome.empty))
     if outcome.failures:

@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 
@@ -17,24 +16,10 @@ from ..extraction import FeatureExtractor
 from ..extraction.detections import Detections
 from ..extraction.detectors import load_detector
 from ..extraction.prediction import NO_TABLES, Prediction
-from . import models
+from ..weights import SHIPPED
 from .parser import refuse_idle
 
 _MOST_BOXES, _LIKELY = 5, 0.7
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("photo", type=Path, metavar="PHOTO")
-    models.add_weights(parser)
-    where = "in pixels; may be repeated. By default, the detector finds them"
-    origin = parser.add_mutually_exclusive_group()
-    origin.add_argument(
-        "--box", type=float, nargs=4, action="append", metavar=("X1", "Y1", "X2", "Y2"), help=where
-    )
-    models.add_detector(parser, origin)
-    add("--draw", type=Path, metavar="PNG", help="draw the boxes, with both lists side by side")
-    add("--json", action="store_true", help="print every class's figures as JSON, and no table")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -43,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         or arguments.draw.resolve() == arguments.photo.resolve()
     ):
         raise InputError("--draw needs a name that ends in .png, and is not the photograph's.")
-    extractor = FeatureExtractor.from_checkpoint(arguments.weights)
+    extractor = FeatureExtractor.from_checkpoint(arguments.weights or SHIPPED, arguments.precision)
     image = load_image(arguments.photo, use_exif=extractor.preparation.use_exif)
     if arguments.box:
         refuse_idle(arguments, "detector_config", because="with --box")

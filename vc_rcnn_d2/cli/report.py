@@ -1,7 +1,6 @@
 """`vc-rcnn report`."""
 
 import argparse
-from pathlib import Path
 
 from ..analysis.report import write_report
 from ..common.errors import InputError
@@ -9,19 +8,13 @@ from ..common.files import read_json
 from ..config import load_config
 from ..training.run import DATA_FILES
 from . import datasets
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="the OUTPUT_DIR of a training run")
-    parser.add_argument("--output", type=Path, metavar="HTML", help="by default RUN/report.html")
-    datasets.add_arguments(parser, "train")
-    datasets.add_arguments(parser, "val")
+from .closing import suggest
 
 
 def run(arguments: argparse.Namespace) -> None:
     folder = arguments.run
     if not (folder / "config.yaml").exists():
-        raise InputError(f"{folder} holds no run. Give the OUTPUT_DIR of a training run.")
+        raise InputError(f"{folder} holds no run. Give a training run's --output.")
     if (folder / DATA_FILES).exists():
         datasets.use_data_files(arguments, read_json(folder / DATA_FILES))
     registered = load_config(folder / "config.yaml").DATASETS
@@ -29,4 +22,5 @@ def run(arguments: argparse.Namespace) -> None:
     shown = [*datasets.validation_sets(arguments, registered.TEST), training][0]
     output = arguments.output or folder / "report.html"
     write_report(folder, training, shown, output)
-    print(f"Wrote {output}")
+    print(f"Wrote {output}. Open it in a browser.")
+    suggest("extract", "--weights", folder, "--images", "PHOTOS", "--output", "features")

@@ -1,6 +1,7 @@
 """`vc-rcnn train`, with Detectron2's flags."""
 
 import argparse
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,40 +11,34 @@ from detectron2.utils import comm
 from ..common.devices import available_device
 from ..common.distributed import launch, torchrun_ranks
 from ..common.errors import InputError
-from ..config import load_config
+from ..config import load_config, override
 from ..training import Run, evaluate_run, plan_run, train
-from ..training.checkpoints import FINAL
-from ..weights import load_trained
+from ..weights import FINAL, load_trained
 from ..weights.export import check_unused, export
 from . import datasets, options
+from .closing import suggest
 from .parser import refuse_idle
 
+logger = logging.getLogger(__name__)
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--config-file", required=True, metavar="YAML", help="a file, or a shipped recipe's name")
-    add("--resume", action="store_true", help="go on from OUTPUT_DIR's last checkpoint, if any")
-    add("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS, and do not train")
-    datasets.add_arguments(parser, "train")
-    datasets.add_arguments(parser, "val")
-    datasets.add_labels(parser)
-    add("--output", metavar="DIR", help="the run's directory; by default the config's OUTPUT_DIR")
-    add("--export", type=Path, metavar="PATH", help="end by exporting the model, as `export` does")
-    add("--num-gpus", type=options.positive, default=1, help="processes on each machine, CPUs too")
-    add("--num-machines", type=options.positive, default=1)
-    add("--machine-rank", type=int, default=0)
-    add("--dist-url", default="auto", help="tcp://FIRST_MACHINE:PORT, for several machines")
-    options.add_config_values(parser)
+_FLAGS_FOR_KEYS = {
+    "output": "OUTPUT_DIR",
+    "weights": "MODEL.WEIGHTS",
+    "precision": "SOLVER.PRECISION",
+}
 
 
 def run(arguments: argparse.Namespace) -> None:
     if torchrun_ranks():
         launching = "num_gpus", "num_machines", "machine_rank", "dist_url"
         refuse_idle(arguments, *launching, because="under torchrun")
+    elif arguments.num_gpus * arguments.num_machines == 1 and arguments.dist_url != "auto":
+        logger.info("One process needs no --dist-url.")
     cfg = load_config(arguments.config_file, arguments.opts)
-    if arguments.output:
-        options.refuse_config_keys(arguments, "OUTPUT_DIR")
-        cfg.OUTPUT_DIR = arguments.output
+    for flag, key in _FLAGS_FOR_KEYS.items():
+        if flag in arguments.given:
+            options.refuse_config_keys(arguments, key)
+            override(cfg, {key: repr(getattr(arguments, flag))})
     training = None if arguments.eval_only else datasets.training_set(arguments, cfg.DATASETS.TRAIN)
     validation = datasets.validation_sets(arguments, cfg.DATASETS.TEST)
     if arguments.eval_only and not validation:
@@ -80,3 +75,7 @@ def _in_each_process(
     (evaluate_run if planned.training is None else train)(planned)
     if exported and comm.is_main_process():
         export(load_trained(Path(planned.cfg.OUTPUT_DIR, FINAL)), exported)
+    if planned.training is not None and comm.is_main_process():
+        folder = Path(planned.cfg.OUTPUT_DIR)
+        print("Wrote", " and ".join(map(str, filter(None, [folder / FINAL, exported]))))
+        suggest("report", folder)

@@ -1,7 +1,6 @@
 """`vc-rcnn verify`."""
 
 import argparse
-from pathlib import Path
 
 from tqdm import tqdm
 
@@ -9,14 +8,6 @@ from ..common.errors import InputError, listing
 from ..stores import open_store, open_stores
 from ..stores.conventions import check_box_format
 from ..stores.verification import about_empty, unchecked, verify
-from . import options
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", type=Path, metavar="STORE", help="features in any format")
-    options.path_lists(parser)("--boxes", required=True, metavar="SOURCE")
-    options.add_box_format(parser)
-    options.add_pair_by(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -23,6 +23,7 @@ from .errors import InputError
 from .imports import USERS_MODULES
 
 T = TypeVar("T")
+STOPPING_SIGNALS = signal.SIGTERM, signal.SIGINT
 
 
 def sum_over_processes(values: Tensor) -> Tensor:
@@ -89,18 +90,20 @@ def spawn(work: Callable[..., T], count: int, *arguments: object) -> list[T]:
         # Through a file: as arguments, each of a model's tensors would take a file descriptor.
         Path(folder, "work").write_bytes(pickle.dumps((work, arguments)))
         group = multiprocessing.spawn(_child, (count, folder, USERS_MODULES), count, join=False)
+        status = 0
 
-        def relay(*_: object) -> None:
+        def relay(number: int, _: object) -> None:
+            nonlocal status
+            status = 128 + number
             for process in group.processes:
                 process.terminate()
 
-        status = 0
         try:
             with on_termination(relay):
                 while not group.join(grace_period=10):
                     pass
         except multiprocessing.ProcessExitedException as end:
-            status = end.exit_code if end.exit_code > 0 else 128 - end.exit_code
+            status = status or (end.exit_code if end.exit_code > 0 else 128 - end.exit_code)
         results = [pickle.loads(path.read_bytes()) for path in sorted(Path(folder).glob("0*"))]
     for result in results:
         if isinstance(result, Exception):
@@ -112,11 +115,13 @@ def spawn(work: Callable[..., T], count: int, *arguments: object) -> list[T]:
 
 @contextmanager
 def on_termination(handler: Any) -> Iterator[None]:
-    previous = signal.signal(signal.SIGTERM, handler)
+    """For a cluster's SIGTERM and for Ctrl-C."""
+    previous = {one: signal.signal(one, handler) for one in STOPPING_SIGNALS}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, before in previous.items():
+            signal.signal(number, before)
 
 
 def _child(index: int, count: int, folder: str, modules: list[str]) -> None:

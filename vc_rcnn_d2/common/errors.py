@@ -1,5 +1,6 @@
 """The one error that is the user's to fix, and helpers to phrase it."""
 
+import difflib
 import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,13 @@ def listing(lines: Sequence[str], limit: int = 10) -> str:
     """The first lines, indented to follow a heading, and a count of the rest."""
     rest = [f"... and {len(lines) - limit} more"] if len(lines) > limit else []
     return "".join(f"\n  {line}" for line in [*lines[:limit], *rest])
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of `known`, or nothing if none is close."""
+    spellings = {one.lower(): one for one in known}
+    close = difflib.get_close_matches(word.lower(), spellings, 1)
+    return f" Did you mean {spellings[close[0]]}?" if close else ""
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """Loading a YAML recipe, with its schedule scaled to the batch size."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
-from operator import attrgetter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +10,14 @@ from detectron2.config import CfgNode
 from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
+from ..common.choices import RECIPES
 from ..common.devices import default_device
-from ..common.errors import MISSHAPEN, InputError, reading
+from ..common.errors import MISSHAPEN, InputError, nearest, reading
 from ..common.files import StrPath
 from .keys import default_config
 
 logger = logging.getLogger(__name__)
 
-RECIPES = Path(__file__).parent.with_name("configs")
 _BATCH = "SOLVER.IMS_PER_BATCH"
 _COUNTED_IN_STEPS = (
     "SOLVER.MAX_ITER",
@@ -32,22 +30,18 @@ _COUNTED_IN_STEPS = (
 
 def load_config(config_file: StrPath, options: Sequence[Any] = ()) -> CfgNode:
     """Read a YAML file, or a shipped recipe by its name, and apply KEY VALUE options."""
-    path = Path(config_file)
-    is_shipped = path.parent.name in ("", "configs") and (RECIPES / path.name).is_file()
-    if is_shipped and not path.exists():
-        path = RECIPES / path.name
     cfg = default_config()
     cfg.MODEL.DEVICE = default_device()  # So that a "cuda" is always the user's own.
     silence_iopath()
-    remedy = "Give a Detectron2 YAML config that holds plain values and known keys."
-    with reading(path, remedy, *MISSHAPEN, AssertionError, RecursionError):
-        cfg.merge_from_file(str(path), allow_unsafe=False)
-        layers = _layers(path)
-    try:
-        cfg.merge_from_list(_with_floats(cfg, options))
-    except (AssertionError, ValueError) as error:
-        raise InputError(f"Options must be KEY VALUE pairs of the config: {error}") from error
-    layers.append(dict(zip(options[::2], options[1::2], strict=True)))
+    if len(options) % 2:
+        raise InputError(f"Options must be KEY VALUE pairs, and {options[-1]} has no value.")
+    sources = [
+        *_chain(_located(Path(config_file))),
+        ("The command line", dict(zip(options[::2], options[1::2], strict=True))),
+    ]
+    for source, layer in sources:
+        _merge(cfg, layer, source)
+    layers = [layer for _, layer in sources]
     lengths = [layer for layer in layers if {"SOLVER.EPOCHS", "SOLVER.MAX_ITER"} & layer.keys()]
     if lengths and "SOLVER.EPOCHS" not in lengths[-1]:
         cfg.SOLVER.EPOCHS = 0
@@ -55,26 +49,60 @@ def load_config(config_file: StrPath, options: Sequence[Any] = ()) -> CfgNode:
     return cfg
 
 
-def _with_floats(cfg: CfgNode, options: Sequence[Any]) -> list[Any]:
-    """yacs would refuse 3 where it expects 3.0."""
-    typed = list(options)
-    for place, (key, value) in enumerate(zip(options[::2], options[1::2], strict=False)):
-        with suppress(AttributeError, TypeError, ValueError):
-            if isinstance(attrgetter(key)(cfg), float):
-                typed[2 * place + 1] = float(value)
-    return typed
+def _located(path: Path, below: Path | None = None) -> Path:
+    """The file, or else the shipped recipe of that name. A file `below` it is not its own base."""
+    whole = below.parent / path if below else path
+    if whole.is_file() and not (below and whole.samefile(below)):
+        return whole
+    shipped = {one.stem: one for one in RECIPES.glob("*.yaml")}
+    if path.parent.name in ("", "configs") and path.name.removesuffix(".yaml") in shipped:
+        return shipped[path.name.removesuffix(".yaml")]
+    guess = nearest(path.name, (one.name for one in shipped.values()))
+    raise InputError(f"{whole} is no file and no shipped recipe; see `vc-rcnn recipes`.{guess}")
 
 
-def _layers(path: Path) -> list[dict[str, Any]]:
+def _chain(path: Path) -> list[tuple[str, dict[str, Any]]]:
     """What each file in a chain of _BASE_ files sets itself, from the base onwards."""
-    content = yaml.safe_load(path.read_bytes())
-    base = content.get("_BASE_")
-    own = {
-        f"{group}.{key}": value
-        for group in ("SOLVER", "TEST")
-        for key, value in content.get(group, {}).items()
-    }
-    return [*(_layers(path.parent / Path(base).expanduser()) if base else []), own]
+    remedy = "Give a Detectron2 YAML config that holds plain values and known keys."
+    with reading(path, remedy, *MISSHAPEN, RecursionError):
+        content = yaml.safe_load(path.read_bytes())
+        base = content.pop("_BASE_", None)
+        earlier = _chain(_located(Path(base).expanduser(), path)) if base else []
+        return [*earlier, (str(path), dict(_dotted(content)))]
+
+
+def _dotted(tree: Mapping[str, Any], start: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{start}{name}.")
+        else:
+            yield f"{start}{name}", value
+
+
+def _merge(cfg: CfgNode, layer: Mapping[str, Any], source: str) -> None:
+    known = dict(_dotted(cfg))
+    for key, value in layer.items():
+        if key not in known:
+            # The right name in the wrong group is nearer than any misspelling.
+            ends = [one for one in known if one.endswith(f".{key.rpartition('.')[2].upper()}")]
+            guess = nearest(key, ends) or nearest("".join(ends[:1]) or key, known)
+            raise InputError(f"{source} sets {key}, which is no key of the config.{guess}")
+        try:
+            cfg.merge_from_list([key, _typed_as(known[key], value)])
+        except (AssertionError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{source} sets {key} to {value}. Give a value of the same kind as {known[key]!r}."
+            ) from error
+
+
+def _typed_as(present: object, value: Any) -> Any:
+    """yacs would refuse 3 where it expects 3.0, true for True, and 2024 as a folder's name."""
+    if isinstance(present, float):
+        return float(value)
+    if isinstance(present, bool) and isinstance(value, str):
+        return value.capitalize()
+    is_number = isinstance(present, str) and str(value).replace(".", "", 1).isdigit()
+    return repr(str(value)) if is_number else value
 
 
 def _scale_to_batch(cfg: CfgNode, layers: list[dict[str, Any]]) -> None:

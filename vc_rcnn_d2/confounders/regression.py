@@ -20,8 +20,18 @@ from torch import Tensor
 _PENALTY = 1.0  # A standard normal prior on each U_ky
 _LEAST_PROPENSITY = 0.02  # Rarer than this, an image's weight would add more noise than it removes.
 _COMMON = 10  # For a label set seen this often, P(x | s) is counted more than it is modelled.
-_CELLS = 1 << 19  # Of the (M, K) logits, at a time
+_CELLS = 1 << 21  # Of the (M, K) logits, at a time
 _GRID = torch.linspace(-30, 30, 1201)
+
+
+def _times(ones: sparse.csr_array, dense: Tensor) -> Tensor:
+    """`ones @ dense` for a matrix of zeros and ones, several times faster than SciPy's."""
+    columns, starts = (
+        torch.from_numpy(one.astype(np.int32)) for one in (ones.indices, ones.indptr)
+    )
+    return F.embedding_bag(
+        columns, dense.contiguous(), starts, mode="sum", include_last_offset=True
+    )
 
 
 class _Fit(NamedTuple):
@@ -29,7 +39,7 @@ class _Fit(NamedTuple):
     biases: Tensor  # b, (K,)
 
     def logits(self, sets: sparse.csr_array) -> Tensor:
-        return torch.from_numpy(sets @ self.weights.numpy()).add_(self.biases)
+        return _times(sets, self.weights).add_(self.biases)
 
     def columns(self, chosen: np.ndarray) -> "_Fit":
         return _Fit(self.weights[:, chosen].contiguous(), self.biases[chosen])
@@ -49,7 +59,7 @@ class Regression:
         self._codes = self._sets.astype(np.int64) @ self._class_codes
         self._by_code = np.argsort(self._codes)
         self._classes = np.arange(present.shape[1])
-        self._together = torch.from_numpy((present.T @ present).toarray()).float()
+        self._together = torch.from_numpy((present.T @ present).toarray("C")).float()
         shares = (self._together.diagonal() + 0.5) / (present.shape[0] + 1)
         self._fit = self._fitted(
             self._classes, self._counts, _Fit(torch.zeros_like(self._together), shares.logit())
@@ -77,7 +87,7 @@ class Regression:
     def _fitted(self, ys: np.ndarray, counts: Tensor, start: _Fit) -> _Fit:
         """Step 1 for the classes `ys`. `counts` (M, 1) or (M, K) says how often each set occurs."""
         chunks = [
-            (self._sets[rows], self._sets[rows][:, ys].nonzero(), counts[rows])
+            (sets := self._sets[rows], sets.T.tocsr(), sets[:, ys].nonzero(), counts[rows])
             for rows in self._chunks(np.arange(len(counts)), len(ys))
         ]
         # Each parameter is scaled by about its standard error, which is what makes L-BFGS quick.
@@ -101,13 +111,14 @@ class Regression:
             fit = moved(steps)
             loss = _PENALTY / 2 * float(fit.weights.double().square().sum())
             gradient = torch.cat([_PENALTY * fit.weights, torch.zeros(1, len(ys))])
-            for sets, has_y, often in chunks:
-                logits = fit.logits(sets)
-                logits[has_y] *= -1  # Now of the wrong answer
-                loss += float((F.softplus(logits) * often).sum(0).double().sum())
-                errors = logits.sigmoid_().mul_(often)
+            for sets, by_class, has_y, often in chunks:
+                logits = fit.logits(sets).neg_()
+                logits[has_y] *= -1  # Now of the right answer
+                right = logits.sigmoid_()
+                loss -= float(right.log().mul_(often).sum(0).double().sum())
+                errors = torch.addcmul(often, right, often, value=-1, out=right)
                 errors[has_y] *= -1
-                gradient[:-1] += torch.from_numpy(sets.T @ errors.numpy())
+                gradient[:-1] += _times(by_class, errors)
                 gradient[-1] += errors.sum(0)
             return loss, (gradient * scale).double().flatten().numpy()
 

@@ -13,6 +13,7 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
+from ..common.distributed import STOPPING_SIGNALS
 from .datasets import Dataset, LabelledImage
 from .images import load_image
 from .preparation import Preparation, Prepared
@@ -97,8 +98,9 @@ def _prepare(image: LabelledImage, preparation: Preparation) -> Prepared:
 
 
 def _ignore_termination(_: int) -> None:
-    # A cluster signals every process; the trainer needs its workers until it has saved.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # A cluster or a terminal signals every process, and the trainer needs its workers to save.
+    for number in STOPPING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def load_one(image: LabelledImage, cfg: CfgNode) -> ModelInput:

@@ -19,7 +19,7 @@ def default_workers(device: torch.device, jobs_on_machine: int = 1) -> int:
     """On a CPU the model needs every core; beside a GPU they are free to decode."""
     if device.type == "cpu":
         return 0
-    return max(1, min(12, len(os.sched_getaffinity(0)) // jobs_on_machine - 2))
+    return max(1, min(24, len(os.sched_getaffinity(0)) // jobs_on_machine - 2))
 
 
 class Loader(Generic[T]):

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from ..common.devices import default_device
+from ..common.devices import default_device, sent
 from ..common.errors import InputError, reading
 from ..common.sequences import batched
 from ..common.tensors import save_tensors
@@ -26,7 +26,7 @@ def batches(reader: RegionReader, keys: Sequence[str], size: int) -> Iterator[Re
     device = torch.device(default_device())
     workers = min(default_workers(device), 4, len(keys) // 5000)
     for own_keys, features, real in Loader(reader, batched(keys, size), num_workers=workers):
-        yield Regions(own_keys, features.to(device), real.to(device))
+        yield Regions(own_keys, sent(features, device), sent(real, device))
 
 
 def fit(task: Task, name: str, reader: RegionReader, seed: int, checkpoint: Path) -> nn.Module:

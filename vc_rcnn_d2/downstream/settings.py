@@ -25,3 +25,4 @@ SETTINGS = {
     "shuffled-obj": Setting("Obj shuffled", shuffled="obj"),
     "blind": Setting("No image"),
 }
+STORES = {"obj": "base", "vc": "VC", "det": "+Det", "cor": "+Cor"}  # Whose features each name is

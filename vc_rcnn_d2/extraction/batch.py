@@ -12,6 +12,10 @@ from torch import Tensor
 from ..data.images import Size
 from ..data.preparation import Prepared
 
+_CPU_PIXELS = 300_000
+_GPU_PIXELS = 20_000_000  # Each worker keeps two such batches in shared memory.
+_BYTES_PER_PIXEL = 400  # About six maps of a ResNet's second stage, in float32
+
 
 class Batch(NamedTuple):
     pixels: Tensor  # uint8 (B, H, W, 3), padded on the right and below
@@ -31,6 +35,15 @@ class Batching:
     size_divisibility: int
     max_pixels: int
     max_images: int = 16
+
+    @classmethod
+    def on(cls, device: torch.device, size_divisibility: int) -> "Batching":
+        """A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do."""
+        if device.type != "cuda":
+            return cls(size_divisibility, _CPU_PIXELS)
+        # Half of what is free. Should that be too much, the extractor splits the batch.
+        fitting = torch.cuda.mem_get_info(device)[0] // 2 // _BYTES_PER_PIXEL
+        return cls(size_divisibility, min(fitting, _GPU_PIXELS), max_images=128)
 
     def padded(self, size: Size) -> Size:
         step = max(self.size_divisibility, 1)

@@ -13,6 +13,7 @@ from detectron2.modeling import build_model
 from PIL import Image
 from torch import Tensor
 
+from ..common.devices import sent
 from ..common.errors import reading
 from ..common.hub import model_folder
 from ..config import load_config
@@ -22,9 +23,6 @@ from ..kernels.precision import computing_in
 from ..weights import fingerprints, load_into, read_weights
 from .detections import Detections
 from .detector_trunks import fuse_resnet, narrow
-
-DEFAULT_DETECTOR = "facebook/detr-resnet-50"
-SURE = 0.9  # DETR's scores are near 0 or 1, and a label should be right more often than a region.
 
 
 class Shown(NamedTuple):
@@ -72,7 +70,7 @@ class Detector(ABC):
         found: dict[int, Detections] = {}
         for places, pixels, sizes in shown:
             with computing_in(torch.float32, self.device):
-                own = self._run(pixels.to(self.device, non_blocking=True), sizes)
+                own = self._run(sent(pixels, self.device), sizes)
             found |= dict(zip(places, map(Detections.inside, own, sizes), strict=True))
         return [found[place] for place in sorted(found)]
 

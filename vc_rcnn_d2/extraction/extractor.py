@@ -11,7 +11,8 @@ from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
-from ..common.devices import available_device, reuse_freed_memory
+from ..common.choices import PRECISIONS
+from ..common.devices import available_device, reuse_freed_memory, sent
 from ..common.errors import InputError, reading
 from ..common.files import StrPath
 from ..confounders.tables import Tables
@@ -32,9 +33,6 @@ from ..weights import SHIPPED, TrainedModel, load_trained
 from .batch import Batch, Batching
 from .prediction import Prediction
 
-PRECISIONS = (*DTYPES, "int8")
-# A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do at once.
-_BATCH_PIXELS = {"cpu": 300_000, "cuda": 20_000_000}
 _LEAST_AGREEMENT = 0.99
 
 
@@ -71,9 +69,7 @@ class FeatureExtractor:
         if self.precision == "int8":
             self._quantiser = family_of(cfg).quantiser(self.model.backbone)
         self.feature_dim: int = self.model.roi_heads.feature_dim
-        self.batching = Batching(
-            self.model.backbone.size_divisibility, _BATCH_PIXELS.get(self.device.type, 0)
-        )
+        self.batching = Batching.on(self.device, self.model.backbone.size_divisibility)
         if self.device.type == "cpu":
             reuse_freed_memory()
 
@@ -233,7 +229,7 @@ class FeatureExtractor:
 
     def _normalised(self, batch: Batch) -> Tensor:
         """`GeneralizedRCNN.preprocess_image` in one pass: (B, 3, H, W), channels last."""
-        pixels = batch.pixels.to(self.device, non_blocking=True)
+        pixels = sent(batch.pixels, self.device)
         # Whole rows at a time: broadcasting over three channels would not be vectorised.
         scale = (1 / self.model.pixel_std.view(3)).repeat(pixels.shape[2])
         shift = -self.model.pixel_mean.view(3).repeat(pixels.shape[2]) * scale
@@ -246,6 +242,7 @@ class FeatureExtractor:
 
     @staticmethod
     def split_rows(rows: Tensor, batch: Batch) -> list[np.ndarray]:
+        """What `forward` gave, once it is on the CPU, as (N, D) for each image."""
         return [part.numpy().copy() for part in rows.split([len(one) for one in batch.boxes])]
 
     def checked(self, features: np.ndarray) -> np.ndarray:

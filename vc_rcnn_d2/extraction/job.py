@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..common.choices import DEFAULT_DETECTOR, PRECISIONS
 from ..common.devices import default_device
 from ..common.errors import InputError
 from ..data.matching import ImageFolders
@@ -24,7 +25,7 @@ from ..weights import load_trained
 from . import detectors
 from .calibration import calibrate_job
 from .detections import Selection
-from .extractor import PRECISIONS, FeatureExtractor
+from .extractor import FeatureExtractor
 from .finding import Finder
 from .pictures import DetectedBoxes, GridBoxes, ImageList
 from .pipeline import extract_records
@@ -43,7 +44,7 @@ class Extraction:
     join: Sequence[Path] | None = None  # Empty: the base features are in the box source.
     config_file: Path | None = None
     grid: Sequence[int] = ()
-    detector: str = detectors.DEFAULT_DETECTOR  # Where there are neither boxes nor a grid
+    detector: str = DEFAULT_DETECTOR  # Where there are neither boxes nor a grid
     detector_config: Path | None = None
     selection: Selection = field(default_factory=Selection)
     workers: int | None = None

@@ -28,15 +28,19 @@ _CONSTANT = 7  # The product that Aᵀ adds to every output alike, and so the bi
 _LEAST_PIXELS = 500
 
 
+def pays_here() -> bool:
+    """It has been measured to win on AVX2 alone."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
 def suits(x: Tensor, weight: Tensor, window: tuple[object, ...]) -> bool:
-    """With AVX-512, oneDNN's direct convolution has twice the lanes of MKL's products on AMD."""
     return (
         x.is_cpu
         and x.dtype == torch.float32
         and weight.shape[2:] == (3, 3)
         and window == ((1, 1), (1, 1), (1, 1), 1)
         and x.shape[2] * x.shape[3] >= _LEAST_PIXELS
-        and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        and pays_here()
     )
 
 

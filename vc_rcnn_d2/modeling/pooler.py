@@ -10,6 +10,7 @@ from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 from torch import Tensor
 
+from ..common.devices import sent
 from ..kernels.separable import pool_then_convolve, roi_align
 from .backbones.resnet import PyramidLevel
 
@@ -65,7 +66,7 @@ class RegionPooler(ROIPooler):
                 pooled.append(_pool(level, own, align))
         by_level = torch.cat(pooled)
         place = assigned.argsort(stable=True).argsort()
-        return by_level.index_select(0, place.to(by_level.device, non_blocking=True))
+        return by_level.index_select(0, sent(place, by_level.device))
 
     def _assign_levels(self, corners: Tensor) -> Tensor:
         """Eq. 1 of the FPN paper, counted from the finest level."""
@@ -94,4 +95,4 @@ def _pool(level: Tensor | PyramidLevel, rois: Tensor, align: ROIAlign) -> Tensor
     # The stock layer casts boxes to the map's type, and bfloat16 would move them by 8 pixels.
     with torch.autocast(level.device.type, enabled=False):
         wide = level.to(torch.float32, memory_format=torch.contiguous_format)
-        return align(wide, rois.to(level.device, non_blocking=True)).to(level.dtype)
+        return align(wide, sent(rois, level.device)).to(level.dtype)

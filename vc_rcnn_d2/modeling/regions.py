@@ -10,6 +10,8 @@ import torch
 from detectron2.structures import Instances
 from torch import Tensor
 
+from ..common.devices import sent
+
 
 class Labels(NamedTuple):
     """The regions of one image are consecutive rows."""
@@ -26,8 +28,8 @@ class Labels(NamedTuple):
         return cls(classes, [len(image) for image in targets], masks)
 
     def to(self, device: torch.device) -> "Labels":
-        masks = [mask if mask is None else mask.to(device) for mask in self.pair_masks]
-        return Labels(self.classes.to(device), self.counts, masks)
+        masks = [mask if mask is None else sent(mask, device) for mask in self.pair_masks]
+        return Labels(sent(self.classes, device), self.counts, masks)
 
 
 def predicted_instances(rows: Mapping[str, Tensor], proposals: list[Instances]) -> list[Instances]:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..common.files import remove_unfinished, write_text
+from ..weights import FINAL
 
-FINAL, RESULTS = "model_final.pth", "results.json"
+RESULTS = "results.json"
 _POINTER = "last_checkpoint"
 
 

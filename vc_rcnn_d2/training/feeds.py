@@ -9,12 +9,14 @@ from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
+from ..common.devices import sent
 from ..common.sequences import batched
 from ..data.datasets import Dataset, LabelledImage
 from ..data.loading import Batches, ModelInput, evaluation_loader, labelled_input, training_loader
 from ..data.sampling import own_share, steps
 from ..extraction import FeatureExtractor
 from ..modeling import Labels, family_of
+from ..modeling.proposals import GroundTruthBoxes
 from ..modeling.regions import predicted_instances
 from .passes import dataset_features
 from .pooled import PooledRegions
@@ -34,7 +36,17 @@ class Feed:
         """Every process must call this before the rest."""
 
     def training_batches(self, dataset: Dataset, first_step: int) -> Iterator[list[ModelInput]]:
-        return iter(training_loader(dataset, self.cfg, first_step))
+        network, family = self.network, family_of(self.cfg)
+        has_rpn = not isinstance(network.proposal_generator, GroundTruthBoxes | None)
+        for batch in training_loader(dataset, self.cfg, first_step):
+            family.expect(network.backbone, [one["instances"].image_size for one in batch])
+            for one in batch if network.device.type == "cuda" and not has_rpn else ():
+                one["image"] = sent(one["image"], network.device)
+                one |= {
+                    name: _HostBoxes(one[name].image_size, **one[name].get_fields())
+                    for name in ("instances", "proposals")
+                }
+            yield batch
 
     def evaluation_batches(self, dataset: Dataset) -> Batches | list[list[ModelInput]]:
         """This process's share of the images, as at test time."""
@@ -44,6 +56,17 @@ class Feed:
         """This process's share of the images with boxes: their positions and features (n, d)."""
         extractor = FeatureExtractor.of_copy(self.network, self.cfg, training_precision(self.cfg))
         return dataset_features(extractor, dataset)
+
+
+class _HostBoxes(Instances):
+    """The pooler reads boxes on the host, so sending them to a GPU would cost two waits."""
+
+    def to(self, device: torch.device) -> Instances:
+        fields = self.get_fields().items()
+        moved = {
+            name: sent(one, device) if isinstance(one, Tensor) else one for name, one in fields
+        }
+        return Instances(self.image_size, **moved)
 
 
 class CachedFeed(Feed):

@@ -10,6 +10,7 @@ import torch
 from detectron2.data import Metadata
 from detectron2.engine import HookBase
 from detectron2.utils.visualizer import Visualizer
+from tqdm import tqdm
 
 from ..common.distributed import on_termination
 from ..data.loading import load_one
@@ -49,8 +50,28 @@ class Checkpoints(HookBase):
         if trainer.stopping or done == trainer.max_iter or (period > 0 and done % period == 0):
             trainer.save(steps_done=done)
         if trainer.stopping:
-            logger.info(f"Terminated after {done} steps. Add --resume to go on.")
-            sys.exit(128 + signal.SIGTERM)
+            logger.warning(f"Stopped after {done} steps, and saved. Add --resume to go on.")
+            sys.exit(128 + (trainer.signalled or signal.SIGTERM))
+
+
+class ProgressBar(HookBase):
+    """On a terminal, it stands in for Detectron2's line at every twentieth step."""
+
+    def before_train(self) -> None:
+        trainer = self.trainer
+        self._bar = tqdm(
+            None, "training", trainer.max_iter, initial=trainer.start_iter, unit="step"
+        )
+
+    def after_step(self) -> None:
+        if loss := self.trainer.storage.histories().get("total_loss"):
+            self._bar.set_postfix_str(f"loss {loss.median(20):.3f}", refresh=False)
+        self._bar.update()
+        if self.trainer.stopping or self._bar.n == self._bar.total:
+            self._bar.close()
+
+    def after_train(self) -> None:
+        self._bar.close()
 
 
 class SamplePredictions(HookBase):

@@ -15,6 +15,7 @@ from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils import comm
 from torch import Tensor, nn
 
+from ..common.devices import sent
 from ..common.errors import InputError
 from ..common.files import user_cache
 from ..common.sequences import batched, with_progress
@@ -62,15 +63,12 @@ class PooledRegions:
             if len(_all_boxes(image)):
                 rows = self.cache.read(self.digest(image, view)).reshape(-1, *self.shape)
                 parts.append(rows if with_crowds or not image.listed else rows[image.listed[1]])
-        return torch.from_numpy(np.concatenate(parts)).to(self._network.device).float()
+        return sent(torch.from_numpy(np.concatenate(parts)), self._network.device).float()
 
     def digest(self, image: LabelledImage, view: int) -> str:
         if (key := (id(image), view)) not in self._digests:
             made_from = Provenance(image.content, image.size, _all_boxes(image), self._views[view])
-            self._digests[key] = (
-                made_from.digest(),
-                image,
-            )  # Holding the image keeps its id its own.
+            self._digests[key] = made_from.digest(), image  # Holding it keeps its id its own.
         return self._digests[key][0]
 
     def fill(self, training: Dataset | None, validation: Sequence[Dataset]) -> None:
@@ -116,10 +114,8 @@ class PooledRegions:
 
     def _pool(self, missing: list[tuple[LabelledImage, int]]) -> Iterator[tuple[str, np.ndarray]]:
         network = copy.deepcopy(self._network)
-        network.roi_heads.box_head, network.roi_heads.feature_dim = (
-            nn.Flatten(),
-            math.prod(self.shape),
-        )
+        network.roi_heads.box_head = nn.Flatten()
+        network.roi_heads.feature_dim = math.prod(self.shape)
         extractor = FeatureExtractor(
             network, self._cfg, training_precision(self._cfg), str(network.device)
         )

@@ -2,13 +2,16 @@
 
 import logging
 import re
+import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
+from tqdm.contrib import DummyTqdmFile
 
 from ..common.devices import reuse_freed_memory
 from ..common.errors import InputError, plain_message
@@ -31,7 +34,7 @@ def train(run: Run, brief: bool = False) -> None:
         if comm.is_main_process():
             directory.mkdir(parents=True, exist_ok=True)
             if not try_lock(stack.enter_context(open(directory / ".lock", "wb"))):
-                raise InputError(f"Another run is training in {directory}. Set another OUTPUT_DIR.")
+                raise InputError(f"Another run is training in {directory}. Give another --output.")
             if not run.resumed:
                 (directory / "metrics.json").unlink(missing_ok=True)
         _start(run, brief)
@@ -76,8 +79,12 @@ def _start(run: Run, brief: bool = False) -> None:
     for name in ("detectron2", "vc_rcnn_d2"):
         logging.getLogger(name).handlers.clear()
         own = setup_logger(run.cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
-        if brief and comm.is_main_process():
-            own.handlers[0].addFilter(_is_progress)
+        if comm.is_main_process():
+            console: Any = own.handlers[0]
+            console.addFilter(_is_progress if brief else logging.Filter())
+            if sys.stderr.isatty():  # log.txt still gets every line.
+                console.addFilter(lambda entry: " iter: " not in entry.getMessage())
+                console.setStream(DummyTqdmFile(console.stream))
     # Detectron2's loop logs a traceback for every error, also for those with a plain message.
     logging.getLogger(TrainerBase.__module__).addFilter(_is_unexplained)
     torch.backends.cudnn.benchmark = run.cfg.CUDNN_BENCHMARK

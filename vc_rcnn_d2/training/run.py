@@ -76,9 +76,7 @@ class Run:
         trunk = family.trunk
         parts = [trunk if all(key.startswith(trunk) for key in weights.state) else BACKBONE]
         if family.weights_key and not any(key.startswith(trunk) for key in weights.state):
-            parts = (
-                [] if weights.description else parts
-            )  # Its trunk was frozen, and may be tuned now.
+            parts = [] if weights.description else parts  # Its trunk was frozen, and may be tuned.
         parts += [BOX_HEAD] * any(key.startswith(BOX_HEAD) for key in weights.state)
         if self.cfg.MODEL.VC.REBUILDING_WEIGHT:
             parts += [REBUILDING] * any(key.startswith(REBUILDING) for key in weights.state)
@@ -104,8 +102,8 @@ def plan_run(
     last = last_checkpoint(Path(cfg.OUTPUT_DIR))
     if last and training is not None and not resume:
         raise InputError(
-            f"{cfg.OUTPUT_DIR} already holds a run. Add --resume to go on with it, or set another "
-            "OUTPUT_DIR."
+            f"{cfg.OUTPUT_DIR} already holds a run. Add --resume to go on with it, or give another "
+            "--output."
         )
     resumed = bool(last and resume)
     source = last if last and resumed else cfg.MODEL.WEIGHTS
@@ -113,7 +111,7 @@ def plan_run(
 
     described = weights.description if weights else None
     if (knows_classes := training or described) is None:
-        raise InputError("--eval-only needs a trained model: set MODEL.WEIGHTS, or add --resume.")
+        raise InputError("--eval-only needs a trained model: give --weights, or add --resume.")
     class_names = knows_classes.class_names
     if described and described.class_names != class_names:
         logger.info("The classes are new: keeping the backbone and box head, and no more.")
@@ -133,5 +131,6 @@ def plan_run(
     dictionary, vc = None, cfg.MODEL.VC
     if vc.DICTIONARY:
         dictionary = Dictionary.load(vc.DICTIONARY, vc.PRIOR).ordered_as(class_names, vc.DICTIONARY)
+    tables = tables or (weights.tables if weights and resumed else None)
     tables = tables or (tables_of(training) if training else None)
     return Run(cfg, class_names, training, aligned, weights, resumed, dictionary, tables)

@@ -2,12 +2,15 @@
 
 import logging
 import math
+import signal
+import sys
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from detectron2.engine import DefaultTrainer, HookBase, SimpleTrainer, TrainerBase, hooks
 from detectron2.utils import comm
 from torch.nn.parallel import DistributedDataParallel
@@ -18,10 +21,10 @@ from ..confounders.colliders import pair_mask
 from ..data.loading import ModelInput
 from ..kernels.precision import DTYPES, computing_in
 from ..modeling.objectives import DroppedPairs
-from ..weights import Description, save_checkpoint
-from .checkpoints import FINAL, keep_checkpoint
+from ..weights import FINAL, Description, save_checkpoint
+from .checkpoints import keep_checkpoint
 from .feeds import feed_for
-from .hooks import Checkpoints, SamplePredictions, Warmup
+from .hooks import Checkpoints, ProgressBar, SamplePredictions, Warmup
 from .optimizer import build_optimizer, load_moments, moments_by_name
 from .resolving import training_precision
 from .resuming import checked_identity, saved_state
@@ -29,6 +32,14 @@ from .run import Run
 from .validation import validate
 
 logger = logging.getLogger(__name__)
+
+_LOG_PERIOD = 20
+
+
+class _Step(NamedTuple):
+    number: int
+    values: torch.Tensor  # The losses and the accuracy, still on the device
+    files: list[str]
 
 
 class VCTrainer(DefaultTrainer):
@@ -44,7 +55,8 @@ class VCTrainer(DefaultTrainer):
         self.identity = checked_identity(run, self.dataset, saved)
         self.start_iter, self.max_iter = saved.get("steps_done", 0), cfg.SOLVER.MAX_ITER
         self.precision = training_precision(cfg)
-        self.stopping = self._signalled = False
+        self.stopping, self.signalled = False, 0  # The signal's number
+        self._unread: list[_Step] = []
         self.batch: list[ModelInput] = []
 
         self.network = run.build_model()
@@ -74,21 +86,27 @@ class VCTrainer(DefaultTrainer):
             Warmup(),
             hooks.IterationTimer(),
             hooks.LRScheduler(),
+            ProgressBar() if main and sys.stderr.isatty() else None,
             Checkpoints(),
             SamplePredictions() if main and self.cfg.TEST.SAMPLE_PERIOD > 0 else None,
             hooks.EvalHook(self.cfg.TEST.EVAL_PERIOD, score),
-            hooks.PeriodicWriter(self.build_writers()) if main else None,
+            hooks.PeriodicWriter(self.build_writers(), _LOG_PERIOD) if main else None,
         ]
 
     def computing(self) -> AbstractContextManager[None]:
         return computing_in(DTYPES[self.precision], self.network.device)
 
     def train(self) -> None:
-        with on_termination(lambda *_: setattr(self, "_signalled", True)):
+        with on_termination(self._on_signal):
             try:
                 super().train()
             finally:
                 del self._batches  # Stops the loader's workers.
+
+    def _on_signal(self, number: int, _: object) -> None:
+        if number == self.signalled == signal.SIGINT:
+            raise KeyboardInterrupt  # A second Ctrl-C does not wait for the step.
+        self.signalled = self.signalled or number
 
     def run_step(self) -> None:
         self.batch = next(self._batches)
@@ -106,29 +124,38 @@ class VCTrainer(DefaultTrainer):
         self.optimizer.step()
 
     def _record(self, losses: dict[str, torch.Tensor]) -> None:
-        """One exchange a step, through which all processes also agree on when to stop."""
-        accuracy = self.network.roi_heads.batch_accuracy
-        own = [*losses.values(), accuracy, torch.full_like(accuracy, self._signalled)]
-        totals = sum_over_processes(torch.stack(own).detach()) / comm.get_world_size()
-        *values, accuracy, signalled = totals.tolist()
-        if not math.isfinite(sum(values)):
-            names = comm.all_gather([image["file_name"] for image in self.batch])
-            raise self._diverged(f"The loss is not finite on:{listing(sum(names, []), 16)}")
-        self.stopping = signalled > 0
-        named = dict(zip(losses, values, strict=True))
-        self.storage.put_scalars(**named, total_loss=sum(values), self_accuracy=accuracy)
+        """Reading a loss waits for the device, so a GPU's are read only when they are logged."""
+        values = torch.stack([*losses.values(), self.network.roi_heads.batch_accuracy]).detach()
+        self._unread.append(_Step(self.iter, values, [image["file_name"] for image in self.batch]))
+        done, is_alone = self.iter + 1, comm.get_world_size() == 1
+        is_due = done % _LOG_PERIOD == 0 or done == self.max_iter or (self.signalled and is_alone)
+        if is_due or values.is_cpu:
+            self._read_losses(list(losses))
 
-    def _diverged(self, symptom: str) -> InputError:
+    def _read_losses(self, names: list[str]) -> None:
+        """One exchange, through which all processes also agree on when to stop."""
+        steps, self._unread = self._unread, []
+        own = F.pad(torch.stack([step.values for step in steps]), (0, 1), value=self.signalled)
+        totals = (sum_over_processes(own) / comm.get_world_size()).tolist()
+        for step, (*values, accuracy, signalled) in zip(steps, totals, strict=True):
+            if not math.isfinite(sum(values)):
+                files = listing(sum(comm.all_gather(step.files), []), 16)
+                raise self._diverged(f"The loss is not finite on:{files}", step.number)
+            self.stopping = signalled > 0
+            named = dict(zip(names, values, strict=True))
+            self.storage.put_scalars(**named, total_loss=sum(values), self_accuracy=accuracy)
+
+    def _diverged(self, symptom: str, step: int) -> InputError:
         solver = self.cfg.SOLVER
         return InputError(
-            f"Training diverged at step {self.iter}. {symptom}\nThe likely cause is the learning "
+            f"Training diverged at step {step}. {symptom}\nThe likely cause is the learning "
             f"rate, {solver.BASE_LR:g} for a batch of {solver.IMS_PER_BATCH}. Lower SOLVER.BASE_LR "
             "and add --resume: the checkpoints written so far are sound."
         )
 
     def save(self, steps_done: int) -> None:
         if not torch.stack([part.isfinite().all() for part in self.network.parameters()]).all():
-            raise self._diverged("The weights are not finite.")
+            raise self._diverged("The weights are not finite.", self.iter)
         if not comm.is_main_process() or steps_done == 0:
             return
         state = {

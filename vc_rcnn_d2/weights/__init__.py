@@ -2,10 +2,11 @@
 
 from .checkpoint import Description, save_checkpoint
 from .fitting import TrainedModel, load_into, load_trained
-from .reading import SHIPPED, read_weights
+from .reading import FINAL, SHIPPED, read_weights
 from .weights import Weights
 
 __all__ = [
+    "FINAL",
     "SHIPPED",
     "Description",
     "TrainedModel",

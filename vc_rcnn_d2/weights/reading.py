@@ -24,6 +24,7 @@ from .checkpoint import DESCRIPTION_KEY, TABLES, Description, take_tables
 from .weights import Weights
 
 SHIPPED = Path(__file__).with_name("shipped") / "vc_dinov2_S.safetensors"
+FINAL = "model_final.pth"
 _SUFFIXES = (".pth", ".pt", ".pkl", ".bin", ".safetensors", ".ckpt")
 # What a model fine-tuned from ours must share with it.
 _INHERITED = (
@@ -37,7 +38,7 @@ _INHERITED = (
 
 
 def read_weights(name: StrPath) -> Weights:
-    """`name` is a file, a Detectron2 address, an exported folder or a Hugging Face name."""
+    """A file, a Detectron2 address, a run's or an export's folder, or a Hugging Face name."""
     source = str(name)
     path = locate(source)
     with reading(
@@ -67,7 +68,7 @@ def read_weights(name: StrPath) -> Weights:
 def locate(name: str) -> Path:
     path = Path(name).expanduser()
     if path.exists():
-        return path / HUB_WEIGHTS if path.is_dir() else path
+        return _in_folder(path) if path.is_dir() else path
     if "://" in name:
         silence_iopath()
         with reading(
@@ -85,19 +86,26 @@ def locate(name: str) -> Path:
         return Path(hf_hub_download(hub_name, HUB_WEIGHTS))
 
 
+def _in_folder(folder: Path) -> Path:
+    """An export's weights, or a finished run's."""
+    for path in (folder / HUB_WEIGHTS, folder / FINAL):
+        if path.exists():
+            return path
+    if so_far := sorted(folder.glob("model_*.pth")):
+        raise InputError(f"The run in {folder} is unfinished. Resume it, or give {so_far[-1]}.")
+    raise InputError(
+        f"{folder} holds no {FINAL} or {HUB_WEIGHTS}. Give a run's folder or an export."
+    )
+
+
 def _decode(path: Path) -> dict[str, Any]:
     suffix = path.suffix.lower()
     if suffix == ".safetensors":
         with safetensors.safe_open(path, "pt") as file:
             own = (file.metadata() or {}).get(DESCRIPTION_KEY)
         beside = path.with_name(HUB_CONFIG)
-        about = (
-            {DESCRIPTION_KEY: json.loads(own)}
-            if own
-            else read_json(beside)
-            if beside.exists()
-            else {}
-        )
+        about = {DESCRIPTION_KEY: json.loads(own)} if own else {}
+        about = about or (read_json(beside) if beside.exists() else {})
         return about | {"model": safetensors.torch.load_file(path)}
     if suffix == ".pkl":
         with open(path, "rb") as pickled:

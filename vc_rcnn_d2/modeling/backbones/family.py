@@ -49,6 +49,9 @@ class Family:
         """Whether none of it learns and `cfg` identifies its weights: it then pools just once."""
         return False
 
+    def expect(self, backbone: Backbone, sizes: list[tuple[int, int]]) -> None:
+        """Hear the height and width of each image in the next training batch, before padding."""
+
     def for_extraction(self, backbone: Backbone) -> None:
         """Make it ready for inference on batches whose images are of one padded size."""
         FrozenBatchNorm2d.convert_frozen_batchnorm(backbone)

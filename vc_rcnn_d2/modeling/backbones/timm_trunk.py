@@ -32,12 +32,10 @@ class TimmTrunk(Backbone):
                 f"{source.sha256[:12]}, not {sha256[:12]}. Fetch the earlier revision, and point "
                 "VC_RCNN_MODELS to it."
             )
-        self.model, self.stride, self.channels = (
-            copy.deepcopy(source.model),
-            source.stride,
-            source.channels,
-        )
+        self.model = copy.deepcopy(source.model)
+        self.stride, self.channels = source.stride, source.channels
         self.may_be_padded = True
+        self.next_sizes: list[tuple[int, int]] | None = None  # Finding them would wait for a GPU.
         self._learned = self._parameters_from(tune_from) if tune_from >= 0 else set()
         for key, parameter in self.model.named_parameters():
             parameter.requires_grad_(key in self._learned)
@@ -53,13 +51,14 @@ class TimmTrunk(Backbone):
         for place, grid in enumerate(self._grids(images)):
             by_grid[grid].append(place)
         for (rows, columns), places in by_grid.items():
-            margins = (
-                0,
+            right, below = (
                 columns * self.stride - images.shape[3],
-                0,
                 rows * self.stride - images.shape[2],
             )
-            own = as_maps(self.model, F.pad(images[places], margins), self.stride)
+            margins = 0, right, 0, below
+            own = as_maps(
+                self.model, F.pad(torch.stack([images[at] for at in places]), margins), self.stride
+            )
             # RoIAlign holds the value at a map's edge, so the padding must do the same.
             padded = F.pad(own, (0, width - columns, 0, height - rows), mode="replicate")
             maps |= dict(zip(places, padded, strict=True))
@@ -67,10 +66,12 @@ class TimmTrunk(Backbone):
 
     def _grids(self, images: Tensor) -> list[tuple[int, int]]:
         """Detectron2 pads with zeros, which a normalised pixel never is in all three channels."""
-        real = (images != 0).any(1)
-        ends = [real.any(axis).flip(1).byte().argmax(1) for axis in (2, 1)]
-        sides = (torch.tensor(images.shape[2:]) - torch.stack(ends, 1).cpu()) / self.stride
-        return [(rows, columns) for rows, columns in sides.ceil().long().tolist()]
+        sizes, self.next_sizes = self.next_sizes, None
+        if sizes is None:
+            real = (images != 0).any(1)
+            ends = [real.any(axis).flip(1).byte().argmax(1) for axis in (2, 1)]
+            sizes = (torch.tensor(images.shape[2:]) - torch.stack(ends, 1).cpu()).tolist()
+        return [(-(-height // self.stride), -(-width // self.stride)) for height, width in sizes]
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {LEVEL: ShapeSpec(channels=self.channels, stride=self.stride)}
@@ -84,23 +85,20 @@ class TimmTrunk(Backbone):
     def _parameters_from(self, first_block: int) -> set[str]:
         from timm.models import group_parameters
 
-        groups = group_parameters(
-            self.model, self.model.group_matcher(), reverse=True
-        )  # 0 is the stem.
+        # Group 0 is the stem.
+        groups = group_parameters(self.model, self.model.group_matcher(), reverse=True)
         later = {
             key: one for key, one in self.model.named_parameters() if groups[key] > first_block
         }
         used: list[Tensor | None] = []
-        if (
-            later
-        ):  # Some belong to the classifier, and several processes would wait for their gradient.
+        # Some belong to the classifier, and several processes would wait for their gradient.
+        if later:
             maps = as_maps(
                 self.model, torch.zeros(1, 3, 2 * self.stride, 2 * self.stride), self.stride
             )
             used += torch.autograd.grad(maps.sum(), list(later.values()), allow_unused=True)
-        if not (
-            learned := {key for key, grad in zip(later, used, strict=True) if grad is not None}
-        ):
+        learned = {key for key, grad in zip(later, used, strict=True) if grad is not None}
+        if not learned:
             raise InputError(
                 f"MODEL.TIMM.TUNE_FROM is {first_block}, past the last block. Lower it."
             )
@@ -143,6 +141,9 @@ class TimmFamily(Family):
 
     def is_frozen(self, cfg: CfgNode) -> bool:
         return cfg.MODEL.TIMM.TUNE_FROM < 0
+
+    def expect(self, backbone: TimmTrunk, sizes: list[tuple[int, int]]) -> None:
+        backbone.next_sizes = sizes
 
     def for_extraction(self, backbone: TimmTrunk) -> None:
         backbone.may_be_padded = False

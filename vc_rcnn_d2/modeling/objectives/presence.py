@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...common.devices import sent
 from ..losses import mean_over_regions
 from ..predictors import linear
 from ..regions import Labels
@@ -36,7 +37,7 @@ class Presence(Objective):
     def targets(self, labels: Labels) -> Tensor:
         """(R, N), from 0 to 1."""
         classes, counts = labels.classes, torch.tensor(labels.counts)
-        images = torch.repeat_interleave(counts).to(classes.device, non_blocking=True)
+        images = sent(torch.repeat_interleave(counts), classes.device)
         present = torch.zeros(len(counts), len(self.base_logits), device=classes.device)
         return present.index_put_((images, classes), present.new_ones(()))[images]
 

@@ -1,0 +1,15 @@
+"""A command's last line, which names the likely next one."""
+
+import os
+import shlex
+from pathlib import Path
+
+
+def shown(word: object) -> str:
+    """A path below the current folder is shortened."""
+    is_below = isinstance(word, Path) and word.is_absolute() and word.is_relative_to(Path.cwd())
+    return os.path.relpath(str(word)) if is_below else str(word)
+
+
+def suggest(*words: object) -> None:
+    print(f"Next: vc-rcnn {shlex.join(map(shown, words))}")
