@@ -1,4 +1,4 @@
-"""The folder of public data that the benchmarks read; docs/performance.md lists its files."""
+"""The folder of public data that the benchmarks read; docs/results.md lists its files."""
 
 import argparse
 import os
@@ -13,5 +13,5 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
 
 def located(data: Path, name: str) -> Path:
     if not (data / name).exists():
-        sys.exit(f"error: {data / name} does not exist. See docs/performance.md#data for --data.")
+        sys.exit(f"error: {data / name} does not exist. See docs/results.md#data for --data.")
     return data / name

@@ -1,6 +1,6 @@
 """Extraction from JPEG file to written features, beside the peers.
 
-python -m benchmarks.extraction [--models model_final.pth 101] [--cases main cold ...]
+python -m benchmarks.extraction [--photos DIR] [--models shipped 50 101] [--cases main cold ...]
 """
 
 import argparse
@@ -17,21 +17,31 @@ import numpy as np
 import torch
 
 from vc_rcnn_d2 import FeatureExtractor, cli
+from vc_rcnn_d2.common.choices import DEFAULT_DETECTOR
 from vc_rcnn_d2.data.images import image_size
 from vc_rcnn_d2.data.matching import ImageFolders
 from vc_rcnn_d2.data.preparation import Preparation
+from vc_rcnn_d2.data.sources import Pictures
+from vc_rcnn_d2.extraction.detections import Selection
+from vc_rcnn_d2.extraction.detectors import load_detector
+from vc_rcnn_d2.extraction.finding import Finder
 from vc_rcnn_d2.extraction.job import fill
+from vc_rcnn_d2.extraction.pictures import DetectedBoxes, ImageList
+from vc_rcnn_d2.kernels.precision import native_precision
 from vc_rcnn_d2.stores import FORMATS, open_store
 from vc_rcnn_d2.stores.writing.job import Job as StoreJob
 from vc_rcnn_d2.stores.writing.output import Output
 from vc_rcnn_d2.stores.writing.shard import WHOLE
+from vc_rcnn_d2.weights import SHIPPED
 
-from . import peers, workload
+from . import peers, shipped_peers, workload
 from .race import Result, Round, hardware, print_table, race
 
 ON_GPU = torch.cuda.device_count() > 0
 PHOTOGRAPHS = 48
-SLOW = ("stock", "ours, Python call", "ours, fp32")
+HAS_BF16 = native_precision(torch.device("cuda" if ON_GPU else "cpu")) == "bf16"
+SLOW = ("stock", "timm", "ours, Python call", "ours, fp32")  # On a GPU they get fewer images.
+OTHER_WORK = ("stock R-101", "ours, with the detector")  # Their rows are not the reference's.
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Case:
 
 
 CASES = {
-    "main": Case("short side 800, 36 boxes", images=16),
+    "main": Case("36 boxes", images=8),
     "small": Case("short side 224, 36 boxes", short_side=224, images=48),
     "1-box": Case("short side 800, 1 box", boxes=1),
     "100-boxes": Case("short side 800, 100 boxes", boxes=100),
@@ -60,13 +70,46 @@ class Ours:
 
     def extract(self, job: workload.Job, output: Path) -> None:
         source = open_store(job.boxes)
-        paths = ImageFolders([job.images]).match(source.names, job.boxes)
+        pictures = Pictures.of(source, [job.images])
+        paths = pictures.paths
         if self.extractor.precision == "int8" and self.extractor.agreement is None:
             boxes = [source.read(key).boxes for key in paths]
             self.extractor.calibrate(list(paths.values()), boxes)
         with closing(Output(output, FORMATS["npy"], WHOLE)) as store:
             writing = StoreJob(store, source, paths)
-            fill(writing, self.extractor, paths)
+            fill(writing, self.extractor, pictures)
+            assert not writing.finish().failures
+
+
+class Shipped(Ours):
+    def __init__(self, checkpoint: Path, precision: str = "auto") -> None:
+        super().__init__(SHIPPED, precision)
+
+
+class Compiled(Shipped):
+    """To find out whether `torch.compile` pays on a GPU. The warm-up bears its cost."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        super().__init__(checkpoint)
+        for block in self.extractor.model.backbone.model.blocks:
+            block.compile(dynamic=True)
+
+
+class Detecting(Shipped):
+    def __init__(self, checkpoint: Path) -> None:
+        super().__init__(checkpoint)
+        self.detector = load_detector(DEFAULT_DETECTOR, None, self.extractor.device)
+        self.detector.fingerprint = lambda: ""  # Once for a job, and not for each round
+
+    def extract(self, job: workload.Job, output: Path) -> None:
+        images, boxes = ImageList(ImageFolders([job.images])), Path(f"{output}_boxes")
+        finder = Finder(self.detector, Selection(36, 36), images)
+        with (
+            finder.begin(boxes, {}, self.extractor.precision),
+            closing(Output(output, FORMATS["npy"], WHOLE)) as store,
+        ):
+            writing = StoreJob(store, DetectedBoxes(images, boxes), images.paths)
+            fill(writing, self.extractor, Pictures(images.paths), finder=finder)
             assert not writing.finish().failures
 
 
@@ -92,18 +135,35 @@ class Command:
         cli.main(["extract", *(f"--{flag}={value}" for flag, value in flags.items())])
 
 
-def contenders(case: str) -> dict[str, Callable[[Path], object]]:
+def shipped_contenders() -> dict[str, Callable[[Path], object]]:
+    """The first is the reference. The checkpoint that they are given is an R-101."""
+    chosen = {"timm": shipped_peers.Timm}
+    for name, peer in {
+        "OpenVINO": shipped_peers.OpenVino,
+        "onnxruntime": shipped_peers.OnnxRuntime,
+    }.items():
+        chosen |= {name: peer} if not ON_GPU and find_spec(name.lower()) else {}
+    chosen["ours"] = Shipped
+    chosen |= (
+        {"ours, compiled": Compiled}
+        if ON_GPU
+        else {"ours, int8": partial(Shipped, precision="int8")}
+    )
+    return chosen | dict(zip(OTHER_WORK, (peers.Stock, Detecting), strict=True))
+
+
+def resnet_contenders(case: str) -> dict[str, Callable[[Path], object]]:
     chosen = {"stock": peers.Stock, "stock, tuned": peers.Tuned}
     if not ON_GPU and find_spec("openvino"):
-        chosen["OpenVINO bf16"] = partial(peers.OpenVino, precision="bf16")
-        if case == "main":
+        if HAS_BF16:
+            chosen["OpenVINO bf16"] = partial(peers.OpenVino, precision="bf16")
+        if case == "main" or not HAS_BF16:
             chosen["OpenVINO fp32"] = partial(peers.OpenVino, precision="f32")
     chosen["ours"] = Command if case == "cold" else Ours
     if case == "main":
         chosen["ours, Python call"] = OneCall
-        chosen["ours, fp32"] = partial(Ours, precision="fp32")
-        other = "fp16" if ON_GPU else "int8"
-        chosen[f"ours, {other}"] = partial(Ours, precision=other)
+        for other in ["fp32"] * HAS_BF16 + ["fp16" if ON_GPU else "int8"]:
+            chosen[f"ours, {other}"] = partial(Ours, precision=other)
     return chosen
 
 
@@ -121,28 +181,27 @@ def start(build: Callable, checkpoint: Path, jobs: dict[int, workload.Job], outp
 
 
 def write_jobs(
-    data: Path, folder: Path, name: str, rounds: int, slow: bool
+    files: list[Path], folder: Path, name: str, rounds: int, slow: bool
 ) -> dict[int, workload.Job]:
     """Warm-up meets every image size that the rounds will. Each round has its own images."""
     case = CASES[name]
     count = case.images
     if name == "cold":
-        return {0: workload.write_job(data, folder, range(count), case.boxes)}
+        return {0: workload.write_job(files, folder, range(count), case.boxes)}
     if ON_GPU:  # Every photograph equally often; the slow contenders just get fewer repeats.
         count = PHOTOGRAPHS * (4 if slow else 64 if case.boxes <= 100 else 16)
     spans: dict[int, Sequence[int]] = {
         number: range(number * count, (number + 1) * count) for number in range(rounds)
     }
-    spans[-1] = spans[0] if ON_GPU else one_of_each_size(data, case, rounds * count)
+    spans[-1] = spans[0] if ON_GPU else one_of_each_size(files[: rounds * count], case)
     return {
-        number: workload.write_job(data, folder / str(number), span, case.boxes)
+        number: workload.write_job(files, folder / str(number), span, case.boxes)
         for number, span in spans.items()
     }
 
 
-def one_of_each_size(data: Path, case: Case, among: int) -> list[int]:
+def one_of_each_size(photographs: list[Path], case: Case) -> list[int]:
     resize = Preparation(case.short_side, round(case.short_side * 1333 / 800)).resized
-    photographs = workload.photographs(data)[:among]
     if case.short_side < 800:  # These are batched, and each batch size counts too.
         return list(range(len(photographs)))
     sizes = (tuple(-(-side // 32) for side in resize(image_size(path))) for path in photographs)
@@ -150,6 +209,8 @@ def one_of_each_size(data: Path, case: Case, among: int) -> list[int]:
 
 
 def accuracy(output: Path, reference: Path) -> dict[str, str]:
+    if output.name in OTHER_WORK:
+        return {"cosine: mean, lowest": "", "worst relative L2": ""}
     names = [path.relative_to(reference) for path in sorted(reference.glob("[0-9]*/*.npy"))]
     names = [name for name in names if (output / name).exists()]
     found, wanted = (
@@ -166,17 +227,19 @@ def accuracy(output: Path, reference: Path) -> dict[str, str]:
 
 def run_case(arguments: argparse.Namespace, model: str, name: str, folder: Path) -> None:
     checkpoint = folder / "model.pth"
-    title = workload.write_model(model, CASES[name].short_side, checkpoint)
+    is_shipped, files = model == "shipped", workload.photographs(arguments.photos)
+    title = workload.write_model("101" if is_shipped else model, CASES[name].short_side, checkpoint)
+    title = "The shipped model" if is_shipped else title
+    builders = shipped_contenders() if is_shipped else resnet_contenders(name)
+    base = next(iter(builders))
     builders = {
-        who: build
-        for who, build in contenders(name).items()
-        if who == "stock" or not arguments.only or who in arguments.only
+        who: builders[who] for who in builders if who in (base, *(arguments.only or builders))
     }
-    if any("OpenVINO" in who for who in builders):
-        peers.OpenVino.convert(checkpoint)
+    if any(who.startswith(("OpenVINO", "onnx")) for who in builders):
+        (shipped_peers.write_graph if is_shipped else peers.OpenVino.convert)(checkpoint)
     rounds = 1 if name == "cold" else arguments.rounds
     jobs = {
-        slow: write_jobs(arguments.data, folder / f"jobs-{slow}", name, rounds, slow)
+        slow: write_jobs(files, folder / f"jobs-{slow}", name, rounds, slow)
         for slow in (False, True)
     }
     results = race(
@@ -186,8 +249,8 @@ def run_case(arguments: argparse.Namespace, model: str, name: str, folder: Path)
         },
         rounds,
     )
-    reference = folder / "stock"
-    if ON_GPU:  # As it comes, stock rounds its convolutions' inputs to TF32.
+    reference = folder / base
+    if ON_GPU and not is_shipped:  # As it comes, stock rounds its convolutions' inputs to TF32.
         torch.backends.cudnn.allow_tf32, reference = False, folder / "exact"
         peers.Stock(checkpoint).extract(jobs[True][0], reference / "0")
     if name == "cold":
@@ -202,10 +265,11 @@ def run_case(arguments: argparse.Namespace, model: str, name: str, folder: Path)
 
 def timings(result: Result, results: dict[str, Result]) -> dict[str, str]:
     best = min((results[who] for who in results if "ours" not in who), key=lambda one: one.median)
+    bases = [who for who in results if who in ("timm", "stock", "stock R-101")]
     memory = f"{result.peak_mb:.0f}" + (f" + {result.peak_gpu_mb:.0f} GPU" if ON_GPU else "")
     return {
         "ms an image": f"{1000 * result.median:.{2 if ON_GPU else 0}f}",
-        "× stock": result.speed_against(results["stock"]),
+        **{f"× {who}": result.speed_against(results[who]) for who in bases},
         "× best peer": result.speed_against(best),
         "peak MB": memory,
         "start-up s": f"{result.start_up:.1f}",
@@ -216,7 +280,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     workload.add_arguments(parser)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="contenders, besides stock")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="contenders, besides the first")
     arguments = parser.parse_args()
     if not ON_GPU and not find_spec("openvino"):
         print("OpenVINO is left out: `pip install openvino` adds it.")

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # The GPU tests and benchmarks, on a host with torch, Detectron2 and this checkout.
-# Usage: benchmarks/gpu.sh [DATA], where DATA is as for --data.
+# Usage: benchmarks/gpu.sh [--photos DIR]. The tables are printed as docs/performance.md has them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
-options=(--data "${1:-../shared/data}" --models 101)
-python -m pytest -q tests/test_fast_paths.py tests/test_images.py tests/test_training.py \
-    -k "test_images or cuda or (gpu and not cpu) or nccl"
-python -m benchmarks.extraction "${options[@]}" --cases main
-python -m benchmarks.training "${options[@]}" --cases step
+python -c "import sys, torch; sys.exit(None if torch.cuda.is_available() else 'error: torch sees no GPU.')"
+python -m pytest -q -m gpu
+python -m benchmarks.extraction "$@" --models shipped 101 --cases main
+python -m benchmarks.training "$@" --models 101 --cases step
+python -m benchmarks.feeding "$@"

@@ -113,7 +113,7 @@ class Tuned(Stock):
             return super().head(pooled)
 
 
-def _openvino():
+def import_openvino():
     sys.modules["openvino_telemetry"] = None  # Makes it fall back on a stub that sends nothing.
     import openvino
 
@@ -129,7 +129,9 @@ class OpenVino(Tuned):
         super().__init__(checkpoint)
         self.autocast = torch.autocast("cpu", torch.bfloat16, precision == "bf16")
         settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
-        compiled = _openvino().Core().compile_model(checkpoint.with_suffix(".xml"), "CPU", settings)
+        compiled = (
+            import_openvino().Core().compile_model(checkpoint.with_suffix(".xml"), "CPU", settings)
+        )
         self.request = compiled.create_infer_request()
 
     def pyramid(self, images: ImageList) -> dict[str, torch.Tensor]:
@@ -138,7 +140,7 @@ class OpenVino(Tuned):
 
     @staticmethod
     def convert(checkpoint: Path) -> None:
-        openvino = _openvino()
+        openvino = import_openvino()
         backbone, example = Stock(checkpoint, "cpu").model.backbone, torch.zeros(1, 3, 64, 96)
         with torch.no_grad():
             traced = torch.jit.trace(backbone, example, check_trace=False, strict=False)

@@ -8,33 +8,34 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from detectron2.engine import SimpleTrainer
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.solver import build_optimizer
 from detectron2.utils.events import EventStorage
 
-from vc_rcnn_d2.common.devices import reuse_freed_memory
+from vc_rcnn_d2.common.devices import default_device, reuse_freed_memory
 from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.confounders.class_means import class_means
-from vc_rcnn_d2.data.datasets import Dataset, load_dataset
+from vc_rcnn_d2.data.datasets import Dataset, LabelledImage
+from vc_rcnn_d2.data.images import image_size
 from vc_rcnn_d2.data.loading import evaluation_loader, training_loader
-from vc_rcnn_d2.kernels.precision import DTYPES, computing_in
+from vc_rcnn_d2.kernels.precision import DTYPES, computing_in, native_precision
 from vc_rcnn_d2.training import Run, VCTrainer, plan_run
 from vc_rcnn_d2.training.evaluator import evaluate
 from vc_rcnn_d2.training.feeds import Feed
 from vc_rcnn_d2.weights import read_weights
 
 from . import workload
-from .data import located
 from .race import Round, hardware, print_table, race
 
 ON_GPU = torch.cuda.device_count() > 0
 BATCH, STEPS, IMAGES = (8, 30, 480) if ON_GPU else (2, 2, 8)
 
 
-def plan(data: Path, checkpoint: Path, precision: str) -> Run:
-    """The paper's recipe on the photographs' own boxes, at a rate too low to diverge."""
+def plan(photos: Path | None, checkpoint: Path, precision: str) -> Run:
+    """The paper's recipe on seven boxes an image, at a rate too low to diverge."""
     depth = read_weights(checkpoint).description.config["MODEL"]["RESNETS"]["DEPTH"]
     settings = {
         "MODEL.WEIGHTS": str(checkpoint),
@@ -51,8 +52,14 @@ def plan(data: Path, checkpoint: Path, precision: str) -> Run:
     else:
         reuse_freed_memory()
     cfg = load_config("vc_R_101_FPN.yaml", [word for pair in settings.items() for word in pair])
-    folder = data / "coco-full-size"
-    return plan_run(cfg, load_dataset(folder / "instances.json", [folder / "images"]))
+    images = []
+    for number, file in enumerate(workload.photographs(photos)):
+        boxes, classes = (
+            workload.boxes_of(number, 7, size := image_size(file)),
+            np.arange(7) + number,
+        )
+        images.append(LabelledImage(str(number), str(file), size, boxes, classes % 80))
+    return plan_run(cfg, Dataset("photographs", list(map(str, range(80))), images))
 
 
 def give_dictionary(model: torch.nn.Module) -> None:
@@ -80,7 +87,8 @@ def step(run: Run, stock: bool) -> Round:
     def do_round(number: int) -> int:
         steps = STEPS * (3 if number < 0 else 1)
         with EventStorage() as trainer.storage:
-            for _ in range(steps):
+            for step in range(steps):
+                trainer.iter = step
                 trainer.run_step()
         return steps * BATCH
 
@@ -121,16 +129,17 @@ CASES = {
 }
 
 
-def start(case: str, data: Path, checkpoint: Path, precision: str) -> Round:
-    return CASES[case](plan(data, checkpoint, precision), precision == "stock")
+def start(case: str, photos: Path | None, checkpoint: Path, precision: str) -> Round:
+    return CASES[case](plan(photos, checkpoint, precision), precision == "stock")
 
 
 def run_case(arguments: argparse.Namespace, model: str, case: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         checkpoint = Path(folder, "model.pth")
         title = workload.write_model(model, 800, checkpoint)
-        precisions = ["stock", "bf16", *["fp32"] * (case == "step" and not ON_GPU)]
-        build = partial(start, case, arguments.data, checkpoint)
+        precisions = ["stock", own := native_precision(torch.device(default_device()))]
+        precisions += ["fp32"] * (case == "step" and own != "fp32" and not ON_GPU)
+        build = partial(start, case, arguments.photos, checkpoint)
         results = race({one: partial(build, one) for one in precisions}, arguments.rounds)
     rows = [
         {
@@ -149,8 +158,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     workload.add_arguments(parser)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.set_defaults(models=["50", "101"])
     arguments = parser.parse_args()
-    located(arguments.data, "coco-full-size/instances.json")
     for model, case in workload.pairings(arguments, "step"):
         run_case(arguments, model, case)
 

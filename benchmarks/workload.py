@@ -1,6 +1,7 @@
 """The weights, images and boxes that all contenders share."""
 
 import argparse
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,30 +9,34 @@ from pathlib import Path
 import numpy as np
 import torch
 from detectron2.modeling import build_model
+from PIL import Image
 
+from vc_rcnn_d2.common.files import user_cache
 from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.images import image_size
-from vc_rcnn_d2.stores import open_store
 from vc_rcnn_d2.weights import Description, load_trained, save_checkpoint
 
-from .data import add_argument, located
+_SIZES = [(640, 480), (640, 427), (480, 640), (640, 426), (500, 375), (427, 640)]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_argument(parser)
+    parser.add_argument("--photos", type=Path, metavar="DIR", help="JPEGs; by default generated")
     parser.add_argument(
         "--models",
         nargs="+",
-        default=["50", "101"],
-        help="checkpoints, or ResNet depths to give random weights",
+        default=["shipped", "50", "101"],
+        help="shipped, checkpoints of ResNets, or their depths for random weights",
     )
     parser.add_argument("--rounds", type=int, default=3)
 
 
 def pairings(arguments: argparse.Namespace, main_case: str) -> Iterator[tuple[str, str]]:
-    """Models and cases. Only the first model gets all cases: they differ little between models."""
-    for place, model in enumerate(arguments.models):
-        yield from ((model, case) for case in arguments.cases if place == 0 or case == main_case)
+    """Models and cases. Only the first ResNet gets all cases: they differ little between models."""
+    first = next((model for model in arguments.models if model != "shipped"), None)
+    for model in arguments.models:
+        yield from (
+            (model, case) for case in arguments.cases if model == first or case == main_case
+        )
 
 
 def write_model(model: str, short_side: int, path: Path) -> str:
@@ -65,23 +70,42 @@ class Job:
         return sorted((path.stem for path in self.boxes.iterdir()), key=int)
 
 
-def photographs(data: Path) -> list[Path]:
-    return sorted(located(data, "coco-full-size/images").iterdir())
+def photographs(folder: Path | None) -> list[Path]:
+    """Generated ones have COCO's usual sizes, and compress about as photographs do."""
+    if folder is None:
+        folder, random = user_cache() / "benchmark-pictures", np.random.default_rng(0)
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, size in enumerate(_SIZES * 8):
+            layers = (
+                Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8)).resize(
+                    size
+                )
+                for side in (6, 60, 400)
+            )
+            pixels = np.average(list(map(np.asarray, layers)), 0, (5, 3, 2)).astype(np.uint8)
+            if not (path := folder / f"{number:02}.jpg").exists():
+                Image.fromarray(pixels).save(path, quality=92)
+    found = sorted(one for one in folder.rglob("*") if one.suffix.lower() in (".jpg", ".jpeg"))
+    return found or sys.exit(f"error: {folder} holds no JPEG files.")
 
 
-def write_job(data: Path, folder: Path, numbers: Sequence[int], boxes_each: int) -> Job:
-    """Number n is photograph n, cyclically, with real bottom-up boxes rescaled to it."""
-    files = photographs(data)
-    tsv = open_store(located(data, "bottom-up"))
-    sets = [record.boxes / (record.size * 2) for record in tsv.readable(tsv.names, False)]
-    sizes = [image_size(path) for path in files]
+def boxes_of(number: int, count: int, size: tuple[int, int]) -> np.ndarray:
+    """Their sides run from a twelfth of the image's to all of it, as a detector's do."""
+    random = np.random.default_rng(number)
+    sides = (np.exp(random.uniform(-2.5, 0, (count, 1)) + random.normal(0, 0.3, (count, 2)))).clip(
+        max=1
+    )
+    starts = random.uniform(0, 1 - sides)
+    return (np.hstack([starts, starts + sides]) * (size * 2)).astype(np.float32)
+
+
+def write_job(files: Sequence[Path], folder: Path, numbers: Sequence[int], boxes_each: int) -> Job:
+    """Number n is photograph n, cyclically."""
     job = Job(folder / "images", folder / "boxes")
     job.images.mkdir(parents=True)
     job.boxes.mkdir()
     for number in numbers:
-        place = number % len(files)
-        (job.images / f"{number}.jpg").symlink_to(files[place].resolve())
-        first = place % len(sets)
-        shares = np.resize(np.concatenate(sets[first:] + sets[:first]), (boxes_each, 4))
-        np.save(job.boxes / f"{number}.npy", (shares * (sizes[place] * 2)).astype(np.float32))
+        file = files[number % len(files)]
+        (job.images / f"{number}.jpg").symlink_to(file.resolve())
+        np.save(job.boxes / f"{number}.npy", boxes_of(number, boxes_each, image_size(file)))
     return job

@@ -194,6 +194,14 @@ def test_a_large_file_is_parsed_once_until_it_changes(scenes, tmp_path, monkeypa
     assert open_store(path)[0].boxes[0].tolist() == [1, 2, 4, 6]
 
 
+def test_so_is_a_large_csv(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(parsing_once, "LARGE", 0)
+    path = WRITERS["open_images"](tmp_path, *images_of(scenes))
+    first = open_store(path).first()
+    monkeypatch.setattr(csv_boxes, "_blocks", None)
+    np.testing.assert_equal(vars(open_store(path).first()), vars(first))
+
+
 def test_an_open_vocabulary_keeps_its_commonest_classes(scenes, train_frozen, validation, tmp_path):
     names = [name for image in images_of(scenes)[0] for name, *_ in image["boxes"]]
     counts = sorted(map(names.count, set(names)))

@@ -16,12 +16,15 @@ COLOURS = ("#c0392b", "#1e7f4a", "#8e44ad", "#0b7f86", "#b0306f", "#4d5560")
 _COLUMNS, _MOST_TAGS = 3, 12
 
 
-def draw_boxes(axes: Axes, image: Image.Image, boxes: np.ndarray, titles: list[str]) -> None:
+def draw_boxes(
+    axes: Axes, image: Image.Image, boxes: np.ndarray, titles: list[str], kinds: Sequence[int] = ()
+) -> None:
+    """Boxes of one of `kinds` share a colour. By default each has its own."""
     axes.imshow(image)
     axes.set_axis_off()
     axes.set_anchor("N")
     for box, (x1, y1, x2, y2) in enumerate(boxes):
-        colour = COLOURS[box % len(COLOURS)]
+        colour = COLOURS[(kinds[box] if kinds else box) % len(COLOURS)]
         axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, ec=colour, lw=2))
         if not titles[box]:
             continue
@@ -51,10 +54,10 @@ def contact_sheet(samples: Sequence[tuple[Record, str]]) -> Figure:
         image.thumbnail((800, 800))
         boxes = np.nan_to_num(np.asarray(record.boxes)) * np.tile(np.divide(image.size, frame), 2)
         labels = record.labels or [""] * len(boxes)
-        named = {labels.index(name) for name in list(dict.fromkeys(labels))[:_MOST_TAGS]}
+        classes = list(dict.fromkeys(labels))
+        named = {labels.index(name) for name in classes[:_MOST_TAGS]}
+        titles = [name[:24] * (row in named) for row, name in enumerate(labels)]
         axes = figure.add_subplot(rows, columns, place)
-        draw_boxes(
-            axes, image, boxes, [name[:24] * (row in named) for row, name in enumerate(labels)]
-        )
+        draw_boxes(axes, image, boxes, titles, list(map(classes.index, record.labels or ())))
         axes.set_title(f"{Path(path).name[-40:]}\n", size=9, parse_math=False, pad=0)
     return figure

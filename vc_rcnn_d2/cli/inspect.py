@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     source, problems = open_store(arguments.source), []
     source.box_format = arguments.box_format
     keys = scattered(source.names)[:_IMAGES_CHECKED]
-    print(f"{source} is {source.kind}, with {len(source):,} images.")
+    print(f"{source} is {source.kind}, with {len(source):,} image(s).")
     pictures = None
     try:
         if arguments.images or source.pictures:
@@ -90,7 +90,7 @@ def _describe(source: Store, records: list[Record], problems: list[str]) -> bool
     if names:
         counts = counted.class_counts()
         shown = ", ".join(f"{name} {count:,}" for name, count in counts.most_common(_CLASSES_SHOWN))
-        text = f"{counts.total():,} boxes of {len(names):,} classes, crowds aside: {shown}"
+        text = f"{counts.total():,} boxes of {len(names):,} class(es), crowds aside: {shown}"
         print(
             textwrap.fill(
                 text + ", ..." * (len(counts) > _CLASSES_SHOWN), 100, subsequent_indent="  "

@@ -5,7 +5,6 @@ On a CPU that is one oneDNN kernel. Elsewhere the norm is folded in, and the res
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -186,7 +185,7 @@ def onednn_works(dtype: torch.dtype) -> bool:
     bias, window = pattern(16).to(dtype), ((2, 2), (1, 1), (1, 1), 1)
     plain = F.conv2d(x.float(), weight.float(), bias.float(), *window)
     found = [
-        _on_onednn(x, _packed(weight, window)(x.shape), bias, window, None, relu=True),
+        _on_onednn(x, _packed(lambda: weight, window)(x.shape), bias, window, None, relu=True),
         _on_onednn(x, weight, bias, window, residual.clone(), relu=False),
     ]
     wanted = torch.stack([plain.relu(), plain + residual])
@@ -194,10 +193,10 @@ def onednn_works(dtype: torch.dtype) -> bool:
     return bool(torch.dist(torch.stack(found).float(), wanted) < tolerance * wanted.norm())
 
 
-def _packed(weight: Tensor, window: Window) -> PackedWeights:
+def _packed(weight: Callable[[], Tensor], window: Window) -> PackedWeights:
     stride, padding, *rest = window
     return PackedWeights(
-        partial(mkldnn._reorder_convolution_weight, weight, padding, stride, *rest)
+        lambda shape: mkldnn._reorder_convolution_weight(weight(), padding, stride, *rest, shape)
     )
 
 
@@ -215,11 +214,16 @@ def _on_onednn(
 
 def _frozen_kernel(layer: Conv2d, x: Tensor) -> tuple[Callable[[torch.Size], Tensor], Tensor]:
     """The folded weight for any input shape, and the bias."""
-    weight, bias = folded(layer)
-    weight, bias = weight.to(x.dtype, memory_format=torch.channels_last), bias.to(x.dtype)
+    dtype = x.dtype
+
+    def weight() -> Tensor:
+        return folded(layer)[0].to(dtype, memory_format=torch.channels_last)
+
+    bias = folded(layer)[1].to(dtype)
     if not _runs_on_onednn(x):
-        return lambda shape: weight, bias
-    return _packed(weight, geometry(layer)), bias
+        kept = weight()
+        return lambda shape: kept, bias
+    return _packed(weight, geometry(layer)), bias  # Folded anew for each shape, to save a copy
 
 
 def _fused(

@@ -37,7 +37,7 @@ def parse(path: Path, header: Header) -> Table:
             _add_block(table, header, block, count)
             count += len(block[header.box[0]])
     numbers = np.frombuffer(table.columns["numbers"], table.columns["numbers"].typecode)
-    table.is_normalised = 0 < np.fmax.reduce(numbers, initial=0) <= 1.1
+    table.is_normalised = 0 < float(np.fmax.reduce(numbers, initial=0)) <= 1.1
     if "file" in header.columns:
         table.names = list(table.places)
         keys = keys_of_names([name.replace("\\", "/") for name in table.places])
