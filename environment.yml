@@ -1,4 +1,4 @@
-# What ./run installs. It picks Detectron2's CUDA build where there is a driver, else the CPU build.
+# What the project needs. ./run installs the versions of environment.lock.yml where they fit.
 name: vc_rcnn_d2
 channels:
   - conda-forge
@@ -27,10 +27,12 @@ dependencies:
   - ruff
   - pip:
       - huggingface_hub
+      - lmdb
       - onnxruntime
       - onnxscript>=0.7.2
       - pi-heif
       - pillow-avif-plugin # conda-forge's Pillow reads no AVIF.
+      - pyarrow>=15
       - timm>=1.0.15
       - transformers>=5
       - import-linter

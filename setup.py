@@ -1,9 +1,28 @@
+import re
+from pathlib import Path
+
 from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
 
 setup(
     name="vc_rcnn_d2",
-    version="0.1.0",
+    version=re.findall(r'__version__ = "(.*)"', (ROOT / "vc_rcnn_d2/__init__.py").read_text())[0],
     description="VC R-CNN region features as a Detectron2 extension",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    project_urls={
+        "Paper": "https://arxiv.org/abs/2002.12204",
+        "The authors' code": "https://github.com/Wangt-CN/VC-R-CNN",
+    },
+    keywords=["detectron2", "region features", "captioning", "VQA", "causal inference"],
+    classifiers=[
+        "Intended Audience :: Science/Research",
+        "Operating System :: POSIX :: Linux",
+        "Programming Language :: Python :: 3.11",
+        "Programming Language :: Python :: 3.12",
+        "Topic :: Scientific/Engineering :: Image Recognition",
+    ],
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["vc_rcnn_d2*"]),
@@ -40,7 +59,7 @@ setup(
         "detector": ["transformers", "timm"],
         "onnx": ["onnx", "onnxscript>=0.7.2"],
         "downstream": ["pycocoevalcap"],
-        "benchmark": ["openvino"],
+        "benchmark": ["onnxruntime", "openvino"],
     },
     entry_points={"console_scripts": ["vc-rcnn = vc_rcnn_d2.cli:main"]},
 )

@@ -6,6 +6,8 @@ import re
 import pytest
 from conftest import QUICK, ROOT, command, python, words
 
+from vc_rcnn_d2 import InputError
+from vc_rcnn_d2.common.hub import model_folder
 from vc_rcnn_d2.weights import read_weights
 
 
@@ -50,3 +52,16 @@ def test_the_pipeline_example(checkpoint, scenes):
         ROOT / "examples/data_pipeline.py", checkpoint, scenes, scenes.with_name("images")
     )
     assert re.fullmatch(r"(\(8, \d, 64\)\n){3}", printed)
+
+
+@pytest.mark.slow
+def test_the_notebook(capsys):
+    try:
+        model_folder("timm/vit_small_patch14_dinov2.lvd142m")
+    except InputError:
+        pytest.skip("needs the shipped model's trunk, and the model hub cannot be reached")
+    cells, names = json.loads((ROOT / "examples/photograph.ipynb").read_text())["cells"], {}
+    for cell in (one for one in cells if one["cell_type"] == "code"):
+        exec("".join(cell["source"]), names)
+    printed = capsys.readouterr().out
+    assert "(2, 1024) float32" in printed and "Box 1: person" in printed and "Box 2: tie" in printed

@@ -127,14 +127,24 @@ _CSV = "file,class,x1,y1,x2,y2\na.jpg,café,1.5,2,30,40\nb.jpg,dog,5,6,7,8\na.jp
         "My boxes\n\n" + _CSV.replace(",", "\t").replace("\n", "\n\n"),
         _CSV.replace(",", " , ").replace("file", "File Name").replace("\n", ",\n"),
         _CSV.replace("b.jpg", 'file,class,x1,y1,x2,y2\n"b.jpg"').replace("40\n", "40\n  \n"),
+        _CSV.replace("b.jpg,dog", "b.jpg,DOG") + "b.jpg,dog,1,1,2,2\nTotal,,15.5,17,40,51\n",
     ],
-    ids=["BOM and CRLF", "CR", "semicolons", "a title and tabs", "spaces", "two joined files"],
+    ids=[
+        "BOM and CRLF",
+        "CR",
+        "semicolons",
+        "title and tabs",
+        "spaces",
+        "joined",
+        "case and total",
+    ],
 )
 def test_a_csv_as_people_save_it(text, tmp_path):
     (tmp_path / "BOXES.CSV").write_bytes(text.encode())
     store = open_store(tmp_path / "BOXES.CSV")
     assert store.names == {"a": "a.jpg", "b": "b.jpg"} and store["a"].labels == ["café", "dog"]
     assert store["a"].boxes.tolist() == [[1.5, 2, 30, 40], [3, 3, 9, 9]]
+    assert store.class_names == ["café", "dog"] and store["b"].labels[0] == "dog"
 
 
 def test_a_csvs_faults_name_their_rows_across_blocks(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -42,6 +43,8 @@ def _answer_without_command(argv: Sequence[str]) -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may be in any script.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("vc_rcnn_d2")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)

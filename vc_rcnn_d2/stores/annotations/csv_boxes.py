@@ -37,7 +37,8 @@ def parse(path: Path, header: Header) -> Table:
             _add_block(table, header, block, count)
             count += len(block[header.box[0]])
     numbers = np.frombuffer(table.columns["numbers"], table.columns["numbers"].typecode)
-    table.is_normalised = 0 < float(np.fmax.reduce(numbers, initial=0)) <= 1.1
+    # A few stray values must not decide it.
+    table.is_normalised = bool(10 * np.count_nonzero(numbers > 1.1) < np.count_nonzero(numbers > 0))
     if "file" in header.columns:
         table.names = list(table.places)
         keys = keys_of_names([name.replace("\\", "/") for name in table.places])
@@ -111,14 +112,14 @@ def _add_block(table: Table, header: Header, block: dict[int, Any], rows_before:
     naming = header.columns.get("file", header.columns.get("id", 0))
     numbers = np.stack([_numbers(block[at], header) for at in header.box], 1)
     count, keep = len(numbers), np.ones(len(numbers), bool)
-    # Joined files repeat their header.
+    no_images = "", header.titles[naming].lower(), "total"  # Joined files repeat their header.
     images = _coded(
-        block[naming], lambda name: -1 if name in ("", header.titles[naming]) else table.place(name)
+        block[naming], lambda name: -1 if name.lower() in no_images else table.place(name)
     )
     faults = {}
     for row in np.flatnonzero(np.isnan(numbers).any(1) | (images < 0)).tolist():
         written = [block[at][row].as_py() for at in header.box]
-        if images[row] < 0 and not np.isnan(numbers[row]).all():
+        if not block[naming][row].as_py() and not np.isnan(numbers[row]).all():
             raise ValueError(f"row {rows_before + row + 1} has a box and names no image")
         if images[row] < 0 or not any(written):  # With no box, a row only lists its image.
             keep[row] = False

@@ -57,7 +57,7 @@ class Header:
             ):
                 titles, has_header = _KERAS, False
             if found := _meanings(path, [re.sub(r"[\W_]", "", one.casefold()) for one in titles]):
-                rows = (_fields(one, delimiter) for one in lines[number + has_header :])
+                rows = csv.reader(lines[number + has_header :], delimiter=delimiter)
                 width = len(next((row for row in rows if any(row) and len(row) > 4), titles))
                 return cls(delimiter, number + has_header, width, *found, titles)
         return None

@@ -1,6 +1,7 @@
 """What the formats of labelled boxes share: they are parsed once, into columns."""
 
 import math
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -55,9 +56,9 @@ class Table:
     def add_image(self, key: str, name: str | None = None, size: Iterable[object] = ()) -> None:
         """An image may be listed twice, unless the entries contradict each other."""
         place = self.place(key)
-        sides = [int(float(str(side or 0))) for side in size]
+        sides = list(map(_pixels, size))
         own, before = slice(2 * place, 2 * place + 2), self.names[place]
-        if len(sides) == 2 and all(0 < side < 1 << 31 for side in sides):
+        if len(sides) == 2 and all(sides):
             if self.sizes[own].tolist() not in ([0, 0], sides):
                 self.damage[key] = "it is listed twice, with two sizes"
             self.sizes[own] = array("i", sides)
@@ -107,6 +108,8 @@ class Table:
         arrays["sizes"] = np.frombuffer(self.sizes, np.int32).reshape(-1, 2)
         arrays["numbers"] = arrays["numbers"].reshape(-1, 4)
         labels = list(self.labels)
+        if self.classes is None:
+            labels = _one_spelling(labels, np.bincount(arrays["label"], minlength=len(labels)))
         classes = sorted(set(labels) - {NO_CLASS}) if self.classes is None else self.classes
         faults = {str(row): cause for row, cause in self.faults.items()}
         return Parsed(
@@ -120,6 +123,27 @@ class Table:
             self.class_fault,
             self.is_normalised,
         )
+
+
+def _pixels(side: object) -> int:
+    """0 for a side that is not known, however the file says so."""
+    try:
+        return int(pixels) if 0 < (pixels := float(str(side))) < 1 << 31 else 0
+    except ValueError:
+        return 0
+
+
+def _one_spelling(names: list[str], counts: np.ndarray) -> list[str]:
+    """Typed names that differ in case or Unicode form take their commonest spelling.
+
+    In codes of one or two letters, case is what tells the classes apart.
+    """
+    forms = [unicodedata.normalize("NFKC", name) for name in names]
+    forms = [form.casefold() if len(form) > 2 else form for form in forms]
+    spellings: dict[str, str] = {}
+    for place in np.argsort(-counts, kind="stable").tolist():
+        spellings.setdefault(forms[place], names[place])
+    return [spellings[form] for form in forms]
 
 
 @dataclass
@@ -161,7 +185,10 @@ class TableStore(Store):
             return super().class_counts()
         arrays = self._parsed.arrays
         counts = np.bincount(arrays["label"][arrays["crowd"] == 0]).tolist()
-        return +Counter(dict(zip(self._parsed.labels, counts, strict=False)))
+        totals: Counter[str] = Counter()
+        for name, count in zip(self._parsed.labels, counts, strict=False):
+            totals[name] += count
+        return +totals
 
     def load(self, key: str, with_features: bool) -> Record:
         parsed, rows = self._parsed, self._rows(key)

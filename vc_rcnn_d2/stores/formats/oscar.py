@@ -19,7 +19,7 @@ from ..registry import Location, register_format, register_source
 from ..store import Store
 from . import tsv
 
-_START = re.compile(rb"\s*[^\t\n]+\t\s*([\[{]|\d+\t[\w+/=]*\s*($|\n))")
+_START = re.compile(rb'\s*[^\t\n]+\t\s*("?[\[{]|\d+\t[\w+/=]*\s*($|\n))')
 _GEOMETRY = slice(2048, 2052)  # Of the released 2,054 columns: the corners, as shares
 
 
@@ -67,6 +67,8 @@ class _Lines:
             raise ValueError("two lines differ for this image")
         if b"\n" in (text := texts.pop()):
             raise ValueError("the .lineidx skips some lines: remove it")
+        if text.startswith(b'"'):  # As pandas and spreadsheets quote JSON
+            text = text[1:-1].replace(b'""', b'"')
         return text.split(b"\t")
 
 
