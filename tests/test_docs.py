@@ -11,7 +11,7 @@ from vc_rcnn_d2 import cli
 from vc_rcnn_d2.config import load_config
 
 PACKAGE = ROOT / "vc_rcnn_d2"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PROGRAMS = {
     "vc-rcnn": "",
     "python train_net.py": "train",
@@ -22,7 +22,7 @@ PROGRAMS = {
 def commands():
     for page in PAGES:
         text = page.read_text().replace("\\\n", " ")
-        for program, rest in re.findall(rf"(?m)^\./run ({'|'.join(PROGRAMS)}) (.*)", text):
+        for program, rest in re.findall(rf"(?m)^(?:\./run )?({'|'.join(PROGRAMS)}) (.*)", text):
             yield shlex.split(f"{PROGRAMS[program]} {rest}", comments=True)
 
 

@@ -1,6 +1,8 @@
 """Files that the released commit writes open, verify and resume here."""
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -22,6 +24,8 @@ from conftest import (
 )
 from layouts import LAYOUTS
 
+from vc_rcnn_d2 import cli
+from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.dictionary import Dictionary
 
 pytestmark = pytest.mark.slow
@@ -128,3 +132,24 @@ def test_its_stores_still_know_their_boxes_and_their_model(old, scenes, checkpoi
     assert "The boxes differ" in refusal("convert", store, boxes=other, output=tmp_path / "out")
     assert "The boxes differ" in refusal(*extraction(old, other, store))
     assert "weights_sha256" in refusal(*extraction(old, scenes, store), weights=checkpoint)
+
+
+def test_every_command_in_the_released_manual_still_parses():
+    listed = subprocess.run(
+        ["git", "grep", "-h", "", RELEASED, "--", "*.md"], cwd=ROOT, capture_output=True, text=True
+    )
+    if listed.returncode:
+        pytest.skip("needs the project's history")
+    programs = {
+        "vc-rcnn": [],
+        "python train_net.py": ["train"],
+        "python extract_features.py": ["extract"],
+    }
+    found = re.findall(
+        rf"(?m)^\./run ({'|'.join(programs)}) (.*)", listed.stdout.replace("\\\n", " ")
+    )
+    assert len(found) > 15
+    for program, rest in found:
+        arguments = cli.parse([*programs[program], *shlex.split(rest, comments=True)])
+        if arguments.command in ("train", "ablate"):
+            load_config(arguments.config_file, arguments.opts)

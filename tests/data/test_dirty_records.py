@@ -24,7 +24,7 @@ CAUSES = {
     "10": "listed twice, as 10.png and as 11.png",
     "77": 'not among the "images"',
 }
-ONLY_IN_TRAINING = {"5": "annotation 905 has no area", "6": "category 99"}
+ONLY_IN_TRAINING = {"5": "annotation 905 is a mere point", "6": "category 99"}
 
 
 def spoil(content):

@@ -165,7 +165,7 @@ def _add_boxes(
     classes = np.array([numbering.get(name, -1) for name in record.labels], np.int64)
     unpoolable = box_faults(boxes, image.frame)
     faults = dict.fromkeys(
-        np.flatnonzero((boxes[:, 2:] == boxes[:, :2]).any(1)).tolist(), "has no area"
+        np.flatnonzero((boxes[:, 2:] == boxes[:, :2]).all(1)).tolist(), "is a mere point"
     )
     faults |= {
         int(row): f"is of {record.labels[row]}, which is not among the known classes"
