@@ -24,6 +24,7 @@ class Dictionary:
     class_names: list[str] | None
 
     def save(self, path: Path) -> None:
+        """As an .npz, whole or not at all."""
         with atomic(path) as scratch, open(scratch, "wb") as file:
             np.savez(
                 file,

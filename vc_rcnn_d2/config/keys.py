@@ -79,6 +79,7 @@ def add_vc_rcnn_config(cfg: CfgNode) -> None:
 
 
 def default_config() -> CfgNode:
+    """Detectron2's defaults and ours."""
     cfg = get_cfg()
     add_vc_rcnn_config(cfg)
     return cfg

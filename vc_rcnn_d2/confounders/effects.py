@@ -64,6 +64,7 @@ class Effects:
         return Tables(chances[0], chances[1], together.astype(np.int32), np.array(images))
 
     def pair(self, x: str, y: str) -> Pair:
+        """Both chances of class `y`, given class `x`."""
         return self._pair(class_number(self.class_names, x), class_number(self.class_names, y))
 
     def _pair(self, x: int, y: int) -> Pair:
@@ -96,6 +97,7 @@ class Effects:
         )
 
     def write_csv(self, path: Path) -> None:
+        """A row for each ordered pair, with the columns that docs/analysis.md lists."""
         # A spreadsheet would run a cell that starts like a formula.
         names = [
             f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name for name in self.class_names

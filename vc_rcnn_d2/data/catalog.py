@@ -7,7 +7,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..common.errors import MISSHAPEN, InputError, reading
-from ..stores.annotations.table import Table, TableStore
+from ..stores.annotations.table import Table
+from ..stores.annotations.table_store import TableStore
 from ..stores.keys import key_of_id
 from .sources import Pictures
 

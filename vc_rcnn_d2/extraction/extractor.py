@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..common.choices import PRECISIONS
@@ -33,6 +33,7 @@ from ..weights import SHIPPED, TrainedModel, load_trained
 from .batch import Batch, Batching
 from .prediction import Prediction
 
+BoxesLike = ArrayLike | Tensor | Boxes  # (N, 4): x1, y1, x2, y2 in the image's pixels
 _LEAST_AGREEMENT = 0.99
 
 
@@ -103,6 +104,7 @@ class FeatureExtractor:
     def of_trained(
         cls, trained: TrainedModel, precision: str = "auto", device: str | None = None
     ) -> "FeatureExtractor":
+        """`from_checkpoint` for a model that is loaded already. It takes the model over."""
         extractor = cls(trained.model, trained.cfg, precision, device)
         extractor.class_names = trained.description.class_names if trained.description else []
         extractor.tables = trained.tables
@@ -113,7 +115,7 @@ class FeatureExtractor:
         """An extractor with the present weights of a model that goes on training."""
         return cls(copy.deepcopy(model), cfg, precision, str(model.device))
 
-    def __call__(self, image: ImageLike, boxes: Any) -> np.ndarray:
+    def __call__(self, image: ImageLike, boxes: BoxesLike) -> np.ndarray:
         """float32 (N, 1024), row i for box i.
 
         Args:
@@ -122,14 +124,16 @@ class FeatureExtractor:
         """
         return self.extract_many([image], [boxes])[0]
 
-    def extract_many(self, images: Sequence[ImageLike], boxes: Sequence[Any]) -> list[np.ndarray]:
+    def extract_many(
+        self, images: Sequence[ImageLike], boxes: Sequence[BoxesLike]
+    ) -> list[np.ndarray]:
         """What calling on each image would give, but batched."""
         if len(images) != len(boxes):
             raise InputError(f"There are {len(images)} images and {len(boxes)} sets of boxes.")
         return self.extract_prepared(list(map(self.prepare, images, boxes)))
 
     @torch.no_grad()
-    def predict(self, image: ImageLike, boxes: Any) -> Prediction:
+    def predict(self, image: ImageLike, boxes: BoxesLike) -> Prediction:
         """What each box is, what is usually seen with it, and what remains of that when adjusted.
 
         The arguments are those of calling the extractor.
@@ -143,7 +147,7 @@ class FeatureExtractor:
         )
         return Prediction(self.class_names, logits.float().softmax(1).cpu().numpy(), self.tables)
 
-    def calibrate(self, images: Sequence[ImageLike], boxes: Sequence[Any]) -> Statistics:
+    def calibrate(self, images: Sequence[ImageLike], boxes: Sequence[BoxesLike]) -> Statistics:
         """Set int8 up from a few dozen typical images; keep the result for `use_calibration`.
 
         A third of the images are held out to measure `agreement`. If that is poor, this raises.
@@ -151,6 +155,7 @@ class FeatureExtractor:
         return self.calibrate_prepared(list(map(self.prepare, images, boxes)))
 
     def calibrate_prepared(self, images: Sequence[Prepared]) -> Statistics:
+        """`calibrate` for what `prepare` gave."""
         images = [image for image in images if len(image.boxes)]
         if self.precision != "int8" or self.agreement is not None or len(images) < 2:
             raise InputError("Calibrate once, in int8, on at least two images that have boxes.")
@@ -203,13 +208,14 @@ class FeatureExtractor:
             results |= dict(zip(places, map(self.checked, rows), strict=True))
         return [results[place] for place in range(len(prepared))]
 
-    def prepare(self, image: ImageLike, boxes: Any, frame: Size | None = None) -> Prepared:
+    def prepare(self, image: ImageLike, boxes: BoxesLike, frame: Size | None = None) -> Prepared:
         """Decode and resize. `frame` is the width and height that `boxes` were measured in."""
         with reading("The boxes", "Give x1, y1, x2, y2 for each.", TypeError):
-            if hasattr(boxes, "to"):  # A tensor or Detectron2's Boxes, on any device.
-                boxes = getattr(boxes, "tensor", boxes).detach().float().cpu().numpy()
-            boxes = as_boxes(boxes)
-        return self.preparation(load_image(image, frame, self.preparation.use_exif), boxes, frame)
+            boxes = boxes.tensor if isinstance(boxes, Boxes) else boxes
+            corners = as_boxes(
+                boxes.detach().float().cpu().numpy() if isinstance(boxes, Tensor) else boxes
+            )
+        return self.preparation(load_image(image, frame, self.preparation.use_exif), corners, frame)
 
     @torch.no_grad()
     def forward(self, batch: Batch) -> Tensor:
@@ -246,6 +252,7 @@ class FeatureExtractor:
         return [part.numpy().copy() for part in rows.split([len(one) for one in batch.boxes])]
 
     def checked(self, features: np.ndarray) -> np.ndarray:
+        """The same rows, unless one is not finite."""
         if not np.isfinite(features).all():
             raise InputError(
                 f"The features are not finite in {self.precision}. Use bf16 or fp32; if they fail "

@@ -20,6 +20,8 @@ _LEAST_CHANCE, _LEAST_LIFT = 0.02, 1.2
 
 
 class Companion(NamedTuple):
+    """A class that goes with a box. The three chances are from 0 to 1."""
+
     name: str
     observed: float
     intervened: float

@@ -16,6 +16,7 @@ from .predictors import ContextLogits
 
 
 def self_loss(logits: Tensor, classes: Tensor) -> Tensor:
+    """L_self: the cross-entropy of logits (R, N) for classes (R,)."""
     return mean_over_regions(F.cross_entropy(logits, classes, reduction="none"))
 
 

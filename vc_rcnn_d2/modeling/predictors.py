@@ -61,6 +61,7 @@ class ContextPredictor(nn.Module):
             self.confounder = linear(feature_dim, num_classes, deviation=0.01, bias=False)  # W2
 
     def forward(self, features: Tensor) -> ContextLogits:
+        """(R, d) to both terms of the logits."""
         from_x = self.centre(features)
         if self.intervention is None:
             return ContextLogits(from_x, torch.zeros_like(from_x))

@@ -23,6 +23,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, targets: Sequence[Instances]) -> "Labels":
+        """From each image's `gt_classes`, and its `pair_mask` if it has one."""
         classes = torch.cat([image.gt_classes for image in targets])
         masks = [getattr(image, "pair_mask", None) for image in targets]
         return cls(classes, [len(image) for image in targets], masks)

@@ -15,6 +15,8 @@ from .store import Store
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
+    """What a layout needs and cannot hold. `name` is its choice of --format."""
+
     name: str
     needs: tuple[str, ...] = ()  # "boxes", "size", or keys of `extras`
     integer_ids: bool = False
@@ -24,6 +26,7 @@ class Format:
     dtype: type = np.float32
 
     def check_record(self, record: Record, supplied: Sequence[str] = ()) -> None:
+        """Refuse a record that lacks one of `needs`, unless the job has it `supplied` later."""
         lacking = [
             field
             for field in self.needs
@@ -44,6 +47,7 @@ class Format:
         return features.astype(self.dtype).astype(np.float32)
 
     def check_rows(self, features: np.ndarray) -> None:
+        """Refuse features (N, D) that would not be read back as they are."""
         if self.zero_rows_are_padding and (empty := features.sum(1) <= 0).any():
             raise InputError(
                 f"Row {empty.argmax()} sums to zero or less, so {self.name} would lose it as "

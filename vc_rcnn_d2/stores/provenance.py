@@ -26,6 +26,7 @@ class Provenance(NamedTuple):
     boxes_checksum: int | None = None  # All that format version 1 kept of the boxes
 
     def filled_from(self, other: "Provenance") -> "Provenance":
+        """Ours, with each unknown taken from `other`."""
         values: list[Any] = [b if a is None else a for a, b in zip(self, other, strict=True)]
         return Provenance(*values)
 
@@ -79,10 +80,12 @@ def _boxes_checksum(known: Provenance) -> int | None:
 
 
 def checksum(array: np.ndarray | None) -> int | None:
+    """CRC-32 of the values, in row-major order."""
     return None if array is None else zlib.crc32(np.ascontiguousarray(array).data)
 
 
 def content_hash(path: StrPath) -> str:
+    """The first 16 digits of the file's SHA-256, so that a renamed copy has the same."""
     digest = hashlib.sha256()
     with reading(path, "Put the picture there."), open(path, "rb", buffering=0) as file:
         while block := file.read(1 << 16):

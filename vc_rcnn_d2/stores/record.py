@@ -83,6 +83,8 @@ class Record:
 
 
 class Failure(NamedTuple):
+    """An image that a job could not do, with the cause in words for the user."""
+
     key: str
     cause: str
 
@@ -111,6 +113,7 @@ def straightened(corners: np.ndarray) -> np.ndarray:
 
 
 def to_corners(boxes: np.ndarray, box_format: str) -> np.ndarray:
+    """(N, 4) in one of `BOX_FORMATS` to x1, y1, x2, y2, in the same units."""
     first, second = boxes[:, :2], boxes[:, 2:]
     if box_format == "xywh":
         return np.hstack([first, first + second])

@@ -122,6 +122,7 @@ class Store(Mapping[str, Record]):
         return [self]
 
     def read_as(self, box_format: str | None) -> Self:
+        """The same source, with its boxes taken to be in one of `BOX_FORMATS`."""
         other = copy.copy(self)
         other.box_format = box_format
         return other

@@ -48,6 +48,7 @@ class Description:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
     def to_config(self) -> CfgNode:
+        """The config that builds this model again."""
         cfg = default_config()
         cfg.set_new_allowed(True)  # Another Detectron2 version or project may have had more keys.
         cfg.merge_from_other_cfg(CfgNode(self.config))
@@ -80,6 +81,7 @@ def save_checkpoint(
     training_state: dict[str, Any] | None = None,
     tables: Tables | None = None,
 ) -> None:
+    """Write a file that describes itself, so that `from_checkpoint` needs no config."""
     content = {"model": portable_state(model), DESCRIPTION_KEY: description.to_plain()}
     if tables is not None:
         content[TABLES] = table_tensors(tables)

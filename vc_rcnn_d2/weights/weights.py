@@ -11,6 +11,8 @@ from .checkpoint import Description
 
 @dataclass
 class Weights:
+    """A file's tensors under our keys, with the config values that they need."""
+
     source: str
     state: dict[str, Tensor]  # Under our model's keys
     # Config values that these weights are wrong without, though they would load cleanly.

@@ -76,4 +76,5 @@ def register_backbone(family: Family) -> Callable[[Builder], Builder]:
 
 
 def family_of(cfg: CfgNode) -> Family:
+    """That of MODEL.BACKBONE.NAME, or the defaults for a backbone that declared none."""
     return FAMILIES.get(cfg.MODEL.BACKBONE.NAME) or Family()

@@ -16,6 +16,8 @@ DroppedPairs = dict[int, Tensor]  # int64 (k, 2) pairs of boxes, by their image'
 
 
 class TrainingData(NamedTuple):
+    """What `Objective.prepare` may learn from."""
+
     class_names: list[str]
     classes: Sequence[np.ndarray]  # For each image, int64 (n,)
     # Starts a pass over this process's share of the images: their positions and float32 (n, d).

@@ -11,7 +11,8 @@ from ..keys import key_of_id
 from ..registry import Location, register_source
 from ..store import Store
 from .parsing_once import parsed_once
-from .table import Table, TableStore, as_id, extent, four_numbers
+from .table import Table, as_id, extent, four_numbers
+from .table_store import TableStore
 
 # Detectron2's BoxMode, which its users save as `bbox_mode`
 _MODES = {"None": "xywh", "0": "xyxy", "1": "xywh", "XYXY_ABS": "xyxy", "XYWH_ABS": "xywh"}

@@ -13,7 +13,8 @@ from ..registry import Location, register_source
 from ..store import Store
 from .csv_header import Header
 from .parsing_once import parsed_once
-from .table import CONVENTIONS, NO_CLASS, Table, TableStore
+from .table import CONVENTIONS, NO_CLASS, Table
+from .table_store import TableStore
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _TRUE = {"1", "1.0", "true", "yes", "y"}

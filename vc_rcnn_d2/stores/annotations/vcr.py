@@ -7,7 +7,8 @@ from ...common.errors import MISSHAPEN, InputError, reading
 from ...common.files import read_json
 from ..registry import Location, register_source
 from ..store import Store
-from .table import Table, TableStore, four_numbers
+from .table import Table, four_numbers
+from .table_store import TableStore
 
 _FILES_TRIED = 5
 

@@ -10,7 +10,8 @@ from ..keys import key_of_id
 from ..registry import Location, register_source
 from ..store import Store
 from .parsing_once import parsed_once
-from .table import NO_CLASS, Table, TableStore, as_id, four_numbers
+from .table import NO_CLASS, Table, as_id, four_numbers
+from .table_store import TableStore
 
 _REMEDY = "Give Visual Genome's objects.json, beside its image_data.json."
 

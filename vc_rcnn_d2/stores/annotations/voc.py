@@ -8,7 +8,8 @@ from ..keys import PICTURE_SUFFIXES, keys_of_names
 from ..registry import Location, register_source
 from ..store import Store
 from .splits import lines_of, splits_by_folder
-from .table import NO_CLASS, Table, TableStore, four_numbers
+from .table import NO_CLASS, Table, four_numbers
+from .table_store import TableStore
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _LISTS = {"train": ("train",), "val": ("val", "valid"), "test": ("test",)}
