@@ -20,9 +20,11 @@ from vc_rcnn_d2.analysis.demo import generate, predicted_effects, scene_tables, 
 from vc_rcnn_d2.analysis.probes import Labels, compare
 from vc_rcnn_d2.common.intervals import seed_table, table
 from vc_rcnn_d2.config import load_config
+from vc_rcnn_d2.confounders.colliders import collider_scores
 from vc_rcnn_d2.confounders.counting import intervene
 from vc_rcnn_d2.confounders.graphs import Graph, random_graph
 from vc_rcnn_d2.confounders.ncc import train_ncc
+from vc_rcnn_d2.confounders.synthetic_pairs import cause, mechanism
 from vc_rcnn_d2.confounders.tables import Tables
 from vc_rcnn_d2.data.datasets import Dataset, LabelledImage, concatenate, load_dataset
 from vc_rcnn_d2.data.scenes import CLASSES, GRAPH, REVERSED, write_scenes
@@ -32,7 +34,6 @@ from vc_rcnn_d2.training import plan_run, train
 
 from .cached import cached_store
 from .data import add_argument, located
-from .published_ncc import GENERATORS, direction_accuracy, train_published
 
 SEEDS = range(3)
 
@@ -159,6 +160,21 @@ def shift(data: Path, folder: Path) -> None:
     print(seed_table(runs, ["same links", "reversed", "drop"], "reversed", "none"))
 
 
+def planted(random, collider):
+    """Two features and one dictionary entry: x → z ← y, or x ← z → y."""
+
+    def noise():
+        return 0.3 * random.normal(size=1024)
+
+    if collider:
+        x, y = cause(random, 1024), cause(random, 1024)
+        z = mechanism(random, x) + mechanism(random, y) + noise()
+    else:
+        z = cause(random, 1024)
+        x, y = mechanism(random, z) + noise(), mechanism(random, z) + noise()
+    return torch.tensor(np.stack([x, y])), torch.tensor(z[None])
+
+
 def ncc(data: Path, folder: Path) -> None:
     pairs = []
     for line in located(data, "tuebingen/pairmeta.txt").read_text().splitlines():
@@ -167,15 +183,16 @@ def ncc(data: Path, folder: Path) -> None:
             columns = int(ends[0]) - 1, int(ends[2]) - 1
             values = np.loadtxt(data / f"tuebingen/pair{name}.txt", usecols=columns)
             pairs.append((torch.tensor(values.T[:, None]), float(weight)))
-    networks = {"ours": train_ncc(0)[0], "published": train_published(0)}
-    for name, network in networks.items():
-        right = [bool(network.causation(x, y) > network.causation(y, x)) for (x, y), _ in pairs]
-        real = np.average(right, weights=[weight for _, weight in pairs])
-        synthetic = ", ".join(
-            f"{direction_accuracy(network, one):.1%} on {whose}"
-            for whose, one in GENERATORS.items()
-        )
-        print(f"{name}: {synthetic}, {real:.1%} on {len(pairs)} Tübingen pairs")
+    network, synthetic = train_ncc(0)
+    right = [bool(network.causation(x, y) > 0.5) for (x, y), _ in pairs]
+    real = np.average(right, weights=[weight for _, weight in pairs])
+    print(f"{synthetic:.1%} on synthetic pairs, {real:.1%} on {len(pairs)} Tübingen pairs")
+    random = np.random.default_rng(1)
+    colliders, confounders = (
+        np.array([collider_scores(network, *planted(random, kind))[0, 1] for _ in range(200)])
+        for kind in (True, False)
+    )
+    print(f"A collider outranks a confounder in {(colliders[:, None] > confounders).mean():.0%}")
 
 
 def crowded(data: Path, folder: Path) -> None:

@@ -9,38 +9,21 @@ from conftest import command
 
 from vc_rcnn_d2.confounders import ncc as ncc_module
 from vc_rcnn_d2.confounders.colliders import collider_scores
-from vc_rcnn_d2.confounders.synthetic_pairs import cause, mechanism
+from vc_rcnn_d2.confounders.synthetic_pairs import samples
 from vc_rcnn_d2.weights import read_weights
 
 
 @pytest.fixture(scope="module")
 def ncc():
-    return ncc_module.train_ncc(steps=1500)[0]
-
-
-def planted(random, collider):
-    """Two features and one dictionary entry: x → z ← y, or x ← z → y."""
-
-    def noise():
-        return 0.3 * random.normal(size=1024)
-
-    if collider:
-        x, y = cause(random, 1024), cause(random, 1024)
-        z = mechanism(random, x) + mechanism(random, y) + noise()
-    else:
-        z = cause(random, 1024)
-        x, y = mechanism(random, z) + noise(), mechanism(random, z) + noise()
-    return torch.tensor(np.stack([x, y])), torch.tensor(z[None])
+    return ncc_module.train_ncc(steps=200)[0]
 
 
 @pytest.mark.slow
-def test_planted_colliders_rank_above_planted_confounders(ncc):
-    random = np.random.default_rng(1)
-    colliders, confounders = (
-        np.array([collider_scores(ncc, *planted(random, kind))[0, 1] for _ in range(60)])
-        for kind in (True, False)
-    )
-    assert (colliders[:, None] > confounders).mean() > 0.8
+def test_it_learns_which_is_the_cause(ncc):
+    x, y = torch.from_numpy(samples(7, 200, 256)).unbind(2)
+    forwards, backwards = ncc.causation(3 * x + 5, y), ncc.causation(y, x)
+    assert (forwards > backwards).float().mean() > 0.65
+    torch.testing.assert_close(forwards + backwards, torch.ones(200), atol=1e-4, rtol=0)
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import copy
 import logging
 
-import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
@@ -11,29 +10,35 @@ from torch import Tensor, nn
 
 from ..common.errors import reading
 from ..common.files import user_cache, write_bytes
-from .synthetic_pairs import ANTICAUSAL, CAUSAL, sample
+from .synthetic_pairs import samples
 
 logger = logging.getLogger(__name__)
 
-_UNITS, _POINTS, _BATCH = 64, 256, 32
-_RECIPE = 1  # Raise this when the generator or the training changes, to outdate cached networks.
+_CAUSAL, _ANTICAUSAL = range(2)
+_UNITS, _POINTS, _PAIRS = 100, 256, 16
+_RECIPE = 2  # Raise this when the generator or the training changes, to outdate cached networks.
+
+
+def _two_layers(inputs: int) -> list[nn.Module]:
+    blocks = [
+        [nn.Linear(width, _UNITS), nn.BatchNorm1d(_UNITS), nn.ReLU(inplace=True), nn.Dropout(0.25)]
+        for width in (inputs, _UNITS)
+    ]
+    return [layer for block in blocks for layer in block]
 
 
 class NCC(nn.Module):
-    """Embeds each point, averages, and classifies as causal, anticausal or unrelated."""
+    """Embeds each point, averages, and classifies as causal or anticausal."""
 
     def __init__(self) -> None:
         super().__init__()
-        relu = nn.ReLU(inplace=True)
-        self.embed = nn.Sequential(nn.Linear(2, _UNITS), relu, nn.Linear(_UNITS, _UNITS), relu)
-        layers: list[nn.Module] = [nn.BatchNorm1d(_UNITS)]
-        for _ in range(2):
-            layers += nn.Linear(_UNITS, _UNITS), nn.BatchNorm1d(_UNITS), relu, nn.Dropout(0.25)
-        self.classify = nn.Sequential(*layers, nn.Linear(_UNITS, 3))
+        self.embed = nn.Sequential(*_two_layers(2))
+        self.classify = nn.Sequential(*_two_layers(_UNITS), nn.Linear(_UNITS, 2))
 
     def forward(self, points: Tensor) -> Tensor:
-        """Standardised (B, P, 2) to logits (B, 3)."""
-        return self.classify(self.embed(points).mean(1, dtype=torch.float32))
+        """Standardised (B, P, 2) to logits (B, 2)."""
+        embedded = self.embed(points.flatten(0, 1)).unflatten(0, points.shape[:2])
+        return self.classify(embedded.mean(1, dtype=torch.float32))
 
     @torch.no_grad()
     def causation(self, x: Tensor, y: Tensor) -> Tensor:
@@ -42,43 +47,41 @@ class NCC(nn.Module):
         spread = points.std(1, correction=0, keepdim=True).clamp(min=1e-12)
         points = (points - points.mean(1, keepdim=True)) / spread
         forwards, backwards = (self(one).float().softmax(1) for one in (points, points.flip(2)))
-        return (forwards[:, CAUSAL] + backwards[:, ANTICAUSAL]) / 2
+        return (forwards[:, _CAUSAL] + backwards[:, _ANTICAUSAL]) / 2
 
 
-def train_ncc(seed: int = 0, steps: int = 6000) -> tuple[NCC, float]:
+def direction_accuracy(network: NCC, pairs: Tensor) -> float:
+    """`pairs` is (B, P, 2), with the cause first."""
+    return float((network.causation(*pairs.unbind(2)) > 0.5).float().mean())
+
+
+def train_ncc(seed: int = 0, steps: int = 10_000) -> tuple[NCC, float]:
     """The network that did best on held-out synthetic samples, and its accuracy on them."""
-    random = np.random.default_rng(seed)
-
-    def draw(count: int) -> tuple[Tensor, Tensor]:
-        points, labels = zip(*(sample(random, _POINTS) for _ in range(count)), strict=True)
-        return torch.from_numpy(np.stack(points)), torch.tensor(labels)
-
-    (points, labels), (held_points, held_labels) = draw(5 * steps), draw(max(steps // 4, 200))
+    held_out = max(steps // 10, 100)
+    pool = torch.from_numpy(samples(seed, 3 * steps + held_out, _POINTS))
+    labels = torch.tensor([_CAUSAL, _ANTICAUSAL]).repeat_interleave(_PAIRS)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        network = NCC()
-        optimizer = torch.optim.Adam(network.parameters(), fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=steps)
-        best, best_accuracy = network, -1.0
+        network, kept = NCC(), []
+        optimizer = torch.optim.RMSprop(network.parameters(), 1e-3)
         for step in range(1, steps + 1):
-            chosen = torch.randint(len(labels), (_BATCH,))
-            mirrors = torch.randint(2, (_BATCH, 1, 2)) * 2 - 1  # A sign changes no direction.
+            points = pool[torch.randint(held_out, len(pool), (_PAIRS,))]
             optimizer.zero_grad()
-            F.cross_entropy(network.train()(points[chosen] * mirrors), labels[chosen]).backward()
+            both_ways = torch.cat([points, points.flip(2)])
+            F.cross_entropy(network.train()(both_ways), labels).backward()
             optimizer.step()
-            schedule.step()
-            if step % 500 == 0 or step == steps:
-                with torch.no_grad():
-                    guesses = network.eval()(held_points).argmax(1)
-                if (accuracy := float((guesses == held_labels).float().mean())) > best_accuracy:
-                    best, best_accuracy = copy.deepcopy(network), accuracy
-    return best.requires_grad_(False), best_accuracy
+            if step % 1000 == 0 or step == steps:
+                kept.append(
+                    (copy.deepcopy(network.eval()), direction_accuracy(network, pool[:held_out]))
+                )
+    best, accuracy = max(kept, key=lambda pair: pair[1])
+    return best.requires_grad_(False), accuracy
 
 
 def cached_ncc(seed: int = 0) -> NCC:
     path = user_cache() / f"ncc-{_RECIPE}-seed{seed}.safetensors"
     if not path.exists():
-        logger.info(f"Training NCC on synthetic samples, once; it will be kept in {path}.")
+        logger.info(f"Training NCC for some minutes, once; it will be kept in {path}.")
         write_bytes(path, safetensors.torch.save(train_ncc(seed)[0].state_dict()))
     network = NCC()
     with reading(path, "Remove it, and it will be trained again.", RuntimeError):

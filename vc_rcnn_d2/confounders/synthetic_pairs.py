@@ -3,8 +3,6 @@
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-CAUSAL, ANTICAUSAL, UNRELATED = range(3)
-
 
 def standardised(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / (values.std() + 1e-12)
@@ -30,22 +28,14 @@ def mechanism(random: np.random.Generator, x: np.ndarray) -> np.ndarray:
 
 
 def effect(random: np.random.Generator, x: np.ndarray) -> np.ndarray:
-    """y = f(x) + v(x) e, with noise whose size varies smoothly with x.
-
-    The noise is from a twentieth to five times the signal. In the published generator it is nearly
-    always the larger, and a network trained on that misreads clean mechanisms.
-    """
+    """y = f(x) + v(x) e, with noise whose size varies smoothly with x."""
     size = spline(x, random.uniform(0, 5, random.integers(4, 6)))
-    noise = standardised(size * random.normal(size=len(x))) * 10 ** random.uniform(-1.3, 0.7)
+    noise = size * random.normal(0, random.uniform(0, 5), len(x))
     return standardised(mechanism(random, x) + noise)
 
 
-def sample(random: np.random.Generator, points: int) -> tuple[np.ndarray, int]:
-    """(points, 2) and its label. Unrelated pairs are independent, or share a hidden cause."""
-    label = int(random.integers(3))
-    x = cause(random, points)
-    y = effect(random, x)
-    if label == UNRELATED:
-        x = effect(random, x) if random.random() < 0.5 else random.permutation(x)
-    swap = label == ANTICAUSAL or (label == UNRELATED and random.random() < 0.5)
-    return np.stack([y, x] if swap else [x, y], axis=1).astype(np.float32), label
+def samples(seed: int, count: int, points: int) -> np.ndarray:
+    """float32 (count, points, 2), with the cause first."""
+    random = np.random.default_rng(seed)
+    causes = [cause(random, points) for _ in range(count)]
+    return np.array([np.stack([x, effect(random, x)], 1) for x in causes], np.float32)

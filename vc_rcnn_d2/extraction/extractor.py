@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ from ..weights import SHIPPED, TrainedModel, load_trained
 from .batch import Batch, Batching
 from .prediction import Prediction
 
-BoxesLike = ArrayLike | Tensor | Boxes  # (N, 4): x1, y1, x2, y2 in the image's pixels
+BoxesLike: TypeAlias = ArrayLike | Tensor | Boxes  # (N, 4): x1, y1, x2, y2 in pixels
 _LEAST_AGREEMENT = 0.99
 
 

@@ -77,7 +77,7 @@ class VCROIHeads(nn.Module):
         proposals: list[Instances],
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        """Detectron2's contract: losses in training, and otherwise an `Instances` for each image."""
+        """Detectron2's contract: losses in training, and otherwise each image's `Instances`."""
         if not self.training:
             pooled = self.pool(features, [image.proposal_boxes for image in proposals])
             return predicted_instances(self.predict(pooled), proposals), {}

@@ -1,6 +1,7 @@
 """YOLO, as Ultralytics, Darknet and labelImg write it: one text file for each image."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -52,11 +53,8 @@ def _without_labels(name: str) -> str:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    return (
-        list(names)
-        if len(set(names)) == len(names)
-        else [f"{name} ({at})" if names.count(name) > 1 else name for at, name in enumerate(names)]
-    )
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name} ({at})" for at, name in enumerate(names)]
 
 
 def _rows(file: str) -> Iterator[tuple[int, list[str]]]:
@@ -83,11 +81,7 @@ def _row(
     else:
         box, convention = extent(numbers[: len(numbers) // 2 * 2]), "xyxy"
     if max(box) > 2:
-        return (
-            label,
-            f"has {max(box):g}, where YOLO has shares of the image's sides, from 0 to 1",
-            "xyxy",
-        )
+        return label, f"has {max(box):g}, where YOLO has shares of the image's sides", "xyxy"
     return label, box, convention
 
 
