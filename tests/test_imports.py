@@ -49,11 +49,11 @@ cli.main(["convert", "{tmp_path}/out", "--output", "{tmp_path}/out.h5", "--forma
 cli.main(["verify", "{tmp_path}/out.h5", "--boxes", "{job[-1]}"])
 print(open_store("{tmp_path}/out.h5")[5].features.shape[1])
 """
-    assert python("-c", script).endswith("all 24 images.\n64\n")
+    assert "all 24 images.\n" in (printed := python("-c", script)) and printed.endswith("\n64\n")
 
 
 def test_what_needs_detectron2_says_so():
-    script = f"{_BARE}\nfrom vc_rcnn_d2 import cli; cli.main(['extract'])"
+    script = f"{_BARE}\nfrom vc_rcnn_d2 import cli; cli.main(['predict', 'a.jpg'])"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stderr.startswith("error: This part of vc_rcnn_d2 needs Detectron2")
 

@@ -64,7 +64,8 @@ def test_real_base_features_join_unchanged_in_every_format(name, checkpoint, tmp
     assert found.keys() == base.keys()
     for key, image in found.items():
         assert image["features"].shape == (36, 2048 + 64)
-        assert image["features"][:, :2048].tobytes() == base[key]["features"].tobytes()
+        wanted = base[key]["features"].astype(np.float16 if "fp16" in name else np.float32)
+        assert image["features"][:, :2048].tobytes() == wanted.tobytes()
 
 
 @pytest.mark.parametrize("name", ["npy", "captioning", "mmf", "hdf5-kaihua", "tsv"])

@@ -67,9 +67,14 @@ class Regression:
 
     def intervened(self) -> np.ndarray:
         """(N, N), indexed [x, y]."""
-        return (
-            self._averaged(self._classes, self._classes, self._counts, self._fit).double().numpy()
+        # The commonest class is in most images, and all of its rows are held at once.
+        blocks = self._chunks(self._classes, len(self._counts) // 8)
+        parts = (
+            self._averaged(self._classes, ys, self._counts, self._fit.columns(ys))
+            for ys in blocks
+            if len(ys)
         )
+        return torch.cat(list(parts), 1).double().numpy()
 
     def resampled(self, x: int, y: int, count: int) -> np.ndarray:
         """P(y | do(x)) in each of `count` bootstrap resamples of the images."""
