@@ -1,317 +1,317 @@
 # The tested environment: the CPU build on x86-64 Linux. `./run lock` writes this.
 channels: [conda-forge]
 dependencies:
-  - _openmp_mutex=4.5=8_kmp_llvm
-  - _python_abi3_support=1.0=hd8ed1ab_3
-  - absl-py=2.5.0=pyhd8ed1ab_0
-  - adwaita-icon-theme=51.0=unix_0
-  - alsa-lib=1.2.16.1=h7cc23a3_1
-  - antlr-python-runtime=4.9.3=pyhd8ed1ab_1
-  - aom=3.9.1=hac33072_0
-  - at-spi2-atk=2.38.0=h0630a04_3
-  - at-spi2-core=2.40.3=h0630a04_0
-  - atk-1.0=2.38.0=h04ea711_2
-  - aws-c-auth=1.0.0=h7648d90_2
-  - aws-c-cal=1.0.0=hcf7459e_1
-  - aws-c-common=1.0.3=hebe6cf0_0
-  - aws-c-compression=1.0.0=ha404f16_1
-  - aws-c-http=1.0.0=h392d1a3_1
-  - aws-c-io=1.0.0=h07ba609_0
-  - aws-c-s3=1.0.0=hfe03eda_1
-  - aws-c-sdkutils=1.0.0=ha404f16_1
-  - aws-checksums=1.0.1=ha404f16_0
-  - brotli=1.2.1=h505cf86_0
-  - brotli-bin=1.2.1=h9908984_0
-  - bzip2=1.0.8=hda65f42_10
-  - c-ares=1.34.8=hebe6cf0_2
-  - ca-certificates=2026.10.18=hbd8a1cb_0
-  - cached-property=2.0.1=pyhcf101f3_0
-  - cached_property=2.0.1=pyhcf101f3_0
-  - cairo=1.18.6=h3c89d7e_0
-  - cloudpickle=3.1.2=pyhcf101f3_1
-  - colorama=0.4.6=pyhd8ed1ab_1
-  - contourpy=1.4.0=py312h9be0db6_1
-  - cpython=3.12.15=py312hd8ed1ab_2
-  - cycler=0.12.1=pyhcf101f3_2
-  - dataclasses=0.8=pyhc8e2a94_3
-  - dav1d=1.2.1=hd590300_0
-  - dbus=1.16.2=he8c428d_2
-  - detectron2=0.6=cpu_py312hb2e3543_17
-  - epoxy=1.5.10=hb03c661_2
-  - exceptiongroup=1.3.1=pyhd8ed1ab_0
-  - execnet=2.1.2=pyhd8ed1ab_0
-  - ffmpeg=8.1.1=gpl_hee00b0e_901
-  - filelock=4.2.0=pyhd8ed1ab_0
-  - fmt=12.1.0=h76c4fd7_1
-  - font-ttf-dejavu-sans-mono=2.37=hab24e00_0
-  - font-ttf-inconsolata=3.000=h77eed37_0
-  - font-ttf-source-code-pro=2.038=h77eed37_0
-  - font-ttf-ubuntu=0.83=h77eed37_3
-  - fontconfig=2.18.3=h4db4eae_1
-  - fonts-conda-ecosystem=1=0
-  - fonts-conda-forge=1=hc364b38_1
-  - fonttools=4.67.0=py312hfd18d64_0
-  - freeglut=3.2.2=h215f996_4
-  - freetype=2.14.3=ha770c72_2
-  - fribidi=1.0.17=h7cc23a3_0
-  - fsspec=2026.9.0=pyhd8ed1ab_0
-  - future=1.0.0=pyhd8ed1ab_2
-  - fvcore=0.1.5.post20221221=pyhd8ed1ab_0
-  - gdk-pixbuf=2.44.8=h68053f1_2
-  - giflib=5.2.2=ha257d8a_1
-  - glib-tools=2.90.0=h3d503d9_0
-  - glslang=16.6.0=h980caa0_0
-  - gmp=6.3.0=hfd2156b_3
-  - gmpy2=2.3.2=py312h04c1168_0
-  - graphite2=1.3.15=h54a6638_1
-  - graphviz=14.1.2=h8b86629_0
-  - grpcio=1.80.0=py312h39ee1c6_0
-  - gtk3=3.24.52=ha5ea40c_0
-  - gts=0.7.6=h977cf35_4
-  - h5py=3.16.0=nompi_py312h7082e50_105
-  - harfbuzz=14.6.0=ha770c72_2
-  - hdf5=2.2.0=nompi_hdbb200c_101
-  - hicolor-icon-theme=0.17=ha770c72_3
-  - hydra-core=1.3.7=pyhd8ed1ab_1
-  - hypothesis=6.170.1=py311hf77984d_0
-  - icu=78.3=py310h44b86e0_2
-  - imath=3.2.2=hde8ca8f_0
-  - importlib-metadata=9.0.1=pyhcf101f3_0
-  - iniconfig=2.3.1=pyhd8ed1ab_0
-  - intel-gmmlib=22.10.2=h7148c6a_0
-  - intel-media-driver=26.1.6=hecca717_0
-  - iopath=0.1.9=pyhd8ed1ab_0
-  - jasper=4.2.9=hd038ad9_2
-  - jinja2=3.1.6=pyhcf101f3_1
-  - keyutils=1.6.3=h7cc23a3_1
-  - kiwisolver=1.5.1=py312h9be0db6_3
-  - krb5=1.22.2=hbc21106_2
-  - lame=3.100=h166bdaf_1003
-  - lcms2=2.19.1=h9073bf1_3
-  - ld_impl_linux-64=2.46.1=default_hbd61a6d_103
-  - lerc=4.2.0=hdb68285_0
-  - level-zero=1.33.1=h7148c6a_0
-  - libabseil=20260107.1=cxx17_h7b12aa8_0
-  - libaec=1.1.5=h088129d_0
-  - libass=0.17.4=h96ad9f0_0
-  - libavif16=1.4.2=hcfa2d63_0
-  - libblas=3.11.0=6_h5875eb1_mkl
-  - libbrotlicommon=1.2.1=h39a168f_0
-  - libbrotlidec=1.2.1=ha411449_0
-  - libbrotlienc=1.2.1=h018ffa1_0
-  - libcap=2.78=h084b8d7_1
-  - libcblas=3.11.0=6_hfef963f_mkl
-  - libcups=2.3.3=h7a8fb5f_6
-  - libcurl=8.23.0=ha042cf0_0
-  - libdeflate=1.25=hd45a770_1
-  - libdovi=3.4.0=h39d0f39_1
-  - libdrm=2.4.129=h7cc23a3_0
-  - libedit=3.1.20260512=pl5321h373387f_0
-  - libegl=1.7.0=ha4b6fd6_5
-  - libegl-devel=1.7.0=ha4b6fd6_5
-  - libev=4.33=h280c20c_3
-  - libexpat=2.8.5=hd2095e1_0
-  - libffi=3.7.0=h81df57d_1
-  - libflac=1.5.0=he200343_1
-  - libfreetype=2.14.3=ha770c72_2
-  - libfreetype6=2.14.3=h5e6c136_2
-  - libgcc=16.2.0=ha9f2e26_7
-  - libgcc-ng=16.2.0=h69a702a_7
-  - libgd=2.3.3=h5fbf134_12
-  - libgfortran=16.2.0=h69a702a_7
-  - libgfortran5=16.2.0=h6b99dfc_7
-  - libgl=1.7.0=ha4b6fd6_5
-  - libgl-devel=1.7.0=ha4b6fd6_5
-  - libglib=2.90.0=h569388d_0
-  - libglu=9.0.3=h5888daf_1
-  - libglvnd=1.7.0=ha4b6fd6_5
-  - libglx=1.7.0=ha4b6fd6_5
-  - libglx-devel=1.7.0=ha4b6fd6_5
-  - libgrpc=1.80.0=h1d1128b_0
-  - libharfbuzz=14.6.0=h23af247_2
-  - libharfbuzz-devel=14.6.0=h23af247_2
-  - libhwloc=2.15.0=default_hd7c4d0c_1001
-  - libhwy=1.4.0=h57c4cff_2
-  - libiconv=1.18=h0cb94f2_3
-  - libjpeg-turbo=3.2.0=hb03c661_1
-  - libjxl=0.11.2=h174a0a3_1
-  - liblapack=3.11.0=6_h5e43f62_mkl
-  - liblapacke=3.11.0=6_hdba1596_mkl
-  - liblzma=5.8.3=hb03c661_1
-  - libnghttp2=1.68.1=h74cf4be_1
-  - libnsl=2.0.1=hb9d3cd8_1
-  - libogg=1.3.5=hd0c01bc_1
-  - libopencv=4.13.0=headless_py312he22921f_5
-  - libopengl=1.7.0=ha4b6fd6_5
-  - libopenvino=2026.0.0=hb56ce9e_1
-  - libopenvino-auto-batch-plugin=2026.0.0=hd85de46_1
-  - libopenvino-auto-plugin=2026.0.0=hd85de46_1
-  - libopenvino-hetero-plugin=2026.0.0=hd41364c_1
-  - libopenvino-intel-cpu-plugin=2026.0.0=hb56ce9e_1
-  - libopenvino-intel-gpu-plugin=2026.0.0=hb56ce9e_1
-  - libopenvino-intel-npu-plugin=2026.0.0=hb56ce9e_1
-  - libopenvino-ir-frontend=2026.0.0=hd41364c_1
-  - libopenvino-onnx-frontend=2026.0.0=h7a07914_1
-  - libopenvino-paddle-frontend=2026.0.0=h7a07914_1
-  - libopenvino-pytorch-frontend=2026.0.0=hecca717_1
-  - libopenvino-tensorflow-frontend=2026.0.0=h78e8023_1
-  - libopenvino-tensorflow-lite-frontend=2026.0.0=hecca717_1
-  - libopus=1.6.1=hebe6cf0_1
-  - libpango=1.58.2=hce4e988_3
-  - libpango-devel=1.58.2=h317d9d0_3
-  - libpciaccess=0.19=hb03c661_1
-  - libplacebo=7.360.1=h9eeb4b2_0
-  - libpng=1.6.59=h922cc85_0
-  - libprotobuf=6.33.5=h538a264_2
-  - libpsl=0.23.1=hd9e3e90_1
-  - libpython=3.12.15=ha57cdbe_2_cpython
-  - libraqm=0.11.0=h6406941_0
-  - libre2-11=2025.11.05=h0dc7533_1
-  - librsvg=2.62.4=ha427ee3_0
-  - libsndfile=1.2.2=hc7d488a_2
-  - libsqlite=3.54.1=h13e7031_0
-  - libssh2=1.11.1=h6154650_1
-  - libstdcxx=16.2.0=h934c35e_7
-  - libstdcxx-ng=16.2.0=hdf11a46_7
-  - libsystemd0=262=h26e0ef7_2
-  - libtiff=4.7.2=hcc2c06a_1
-  - libtorch=2.10.0=cpu_mkl_h7058990_103
-  - libudev1=262=h26e0ef7_2
-  - libunwind=1.8.3=h65a8314_0
-  - liburing=2.14=hb700be7_0
-  - libusb=1.0.30=h0d1bbbc_0
-  - libuuid=2.42.4=hcfc3c73_0
-  - libuv=1.52.1=h280c20c_1
-  - libva=2.24.1=hb83e432_1
-  - libvorbis=1.3.7=h54a6638_2
-  - libvpl=2.16.0=h54a6638_0
-  - libvpx=1.15.2=hd2095e1_1
-  - libvulkan-loader=1.4.357.0=h0e34353_2
-  - libwebp-base=1.6.0=hd42ef1d_1
-  - libxcb=1.17.0=hb83e432_2
-  - libxcrypt=4.4.38=h280c20c_0
-  - libxkbcommon=1.13.2=h51789e4_1
-  - libxml2-16=2.15.4=hf3af7cc_1
-  - libxml2=2.15.4=h7df9aa5_1
-  - libzlib=1.3.2=h25fd6f3_3
-  - llvm-openmp=23.1.3=h7148c6a_1
-  - markdown=3.11=pyh5ded981_0
-  - markupsafe=3.0.4=py312h8b7ec3f_1
-  - matplotlib-base=3.11.2=py312hfe9aac7_1
-  - mkl=2025.3.1=h0e700b2_12
-  - mpc=1.4.0=ha2cb11d_1
-  - mpfr=4.2.2=ha2cb11d_1
-  - mpg123=1.32.9=h8142553_0
-  - mpmath=1.3.0=pyhd8ed1ab_1
-  - munkres=1.1.4=pyhd8ed1ab_1
-  - mypy=1.20.0=py312h4c3975b_0
-  - mypy_extensions=1.1.0=pyha770c72_0
-  - ncurses=6.6=hdb14827_1
-  - networkx=3.7=pyhc364b38_0
-  - numpy=2.5.4=py312he827f4e_0
-  - ocl-icd=2.3.4=hb03c661_1
-  - omegaconf=2.3.1=pyhd8ed1ab_1
-  - onemkl-license=2025.3.1=hf2ce2f3_12
-  - opencl-headers=2025.06.13=hecca717_0
-  - openexr=3.4.15=ha9edf89_0
-  - openh264=2.6.0=h8c49934_2
-  - openjpeg=2.5.4=heb1ab33_2
-  - openjph=0.31.0=h8d634f6_0
-  - openssl=3.6.5=h781a0a9_0
-  - optree=0.20.0=py312ha5105d2_1
-  - packaging=26.3=pyhc364b38_0
-  - pango=1.58.2=h2f58602_3
-  - pathspec=1.1.1=pyhd8ed1ab_0
-  - pcre2=10.47=h8b3dc9c_1
-  - pillow=12.3.0=py312h38079b3_4
-  - pip=26.2.1=pyh8b19718_0
-  - pixman=0.46.4=h54a6638_3
-  - pluggy=1.7.0=pyh5ded981_0
-  - portalocker=3.2.0=py312h7900ff3_2
-  - protobuf=6.33.5=py312ha7b3241_2
-  - psutil=7.2.2=py312h1b36aeb_3
-  - pthread-stubs=0.4=h7cc23a3_1004
-  - pugixml=1.15=h3f63f65_0
-  - pulseaudio-client=17.0=hb10c1b2_4
-  - py-opencv=4.13.0=headless_py312h01f1ed3_5
-  - pybind11=3.0.1=pyh7a1b43c_0
-  - pybind11-abi=11=hc364b38_1
-  - pybind11-global=3.0.1=pyhc7ab6ef_0
-  - pycocotools=2.0.11=py312h4f23490_0
-  - pydot=4.0.1=pyhcf101f3_2
-  - pygments=2.21.0=pyhcf101f3_0
-  - pyparsing=3.3.3=pyh5ded981_0
-  - pytest=9.1.1=pyhc364b38_2
-  - pytest-xdist=3.8.0=pyhd8ed1ab_0
-  - python=3.12.15=h5f976f7_2_cpython
-  - python-dateutil=2.9.0.post0=pyhe01879c_2
-  - python-gil=3.12.15=hd8ed1ab_2
-  - python-librt=0.8.1=py312h5253ce2_0
-  - python_abi=3.12=9_cp312
-  - pytorch=2.10.0=cpu_mkl_py312_hca44ed5_103
-  - pyyaml=6.0.3=py312h8a5da7c_1
-  - qhull=2020.2=h434a139_5
-  - rav1e=0.8.1=h1fbca29_0
-  - re2=2025.11.05=h5301d42_1
-  - readline=8.3=hd6e31c0_1
-  - ruff=0.16.9=hbcb56a7_0
-  - s2n=1.7.7=ha5dc4ae_0
-  - safetensors=0.8.0=py312hc767a74_1
-  - scipy=1.18.1=py312h106c528_1
-  - sdl2=2.32.56=h54a6638_0
-  - sdl3=3.4.18=h5330f5c_0
-  - setuptools=81.0.0=pyh332efcf_0
-  - shaderc=2026.2=h718be3e_0
-  - six=1.17.0=pyhe01879c_1
-  - sleef=3.9.0=ha0421bc_0
-  - snappy=1.2.2=h34e00bb_2
-  - sortedcontainers=2.4.0=pyhd8ed1ab_1
-  - spirv-tools=2026.4=h7148c6a_0
-  - svt-av1=4.0.1=hecca717_0
-  - sympy=1.14.0=pyh2585a3b_106
-  - tabulate=0.10.0=pyhcf101f3_0
-  - tbb=2023.1.0=haa8c3ee_2
-  - tensorboard=2.20.0=pyhe01879c_1
-  - tensorboard-data-server=0.7.0=py312h4eba8b5_4
-  - termcolor=3.3.0=pyhd8ed1ab_0
-  - tk=8.6.13=noxft_h1df4ec4_4
-  - tomli=2.5.0=pyh5ded981_0
-  - torchvision=0.25.0=cpu_py312_h1fea287_4
-  - tqdm=4.70.1=pyhfa0c392_0
-  - typing-extensions=4.16.0=h69aa097_0
-  - typing_extensions=4.16.0=pyhcf101f3_0
-  - tzdata=2026c=h151e31d_0
-  - unicodedata2=18.0.0=py312h5cc1888_0
-  - wayland=1.26.0=hc1c935e_2
-  - wayland-protocols=1.49=hd8ed1ab_0
-  - werkzeug=3.1.9=pyh5ded981_0
-  - wheel=0.48.0=pyhd8ed1ab_0
-  - x264=1!164.3095=h7cc23a3_3
-  - x265=3.5=h73f68a7_4
-  - xkeyboard-config=2.48=h280c20c_0
-  - xorg-libice=1.1.2=h280c20c_0
-  - xorg-libsm=1.2.6=h0d788c3_1
-  - xorg-libx11=1.8.13=he1eb515_1
-  - xorg-libxau=1.0.12=h7cc23a3_2
-  - xorg-libxcomposite=0.4.7=hb03c661_0
-  - xorg-libxcursor=1.2.3=hb9d3cd8_0
-  - xorg-libxdamage=1.1.6=hb9d3cd8_0
-  - xorg-libxdmcp=1.1.5=h7cc23a3_2
-  - xorg-libxext=1.3.7=h7cc23a3_1
-  - xorg-libxfixes=6.0.2=h7cc23a3_1
-  - xorg-libxi=1.8.3=h7cc23a3_1
-  - xorg-libxinerama=1.1.6=hecca717_0
-  - xorg-libxrandr=1.5.5=h7cc23a3_1
-  - xorg-libxrender=0.9.12=hb03c661_1
-  - xorg-libxscrnsaver=1.2.4=hb9d3cd8_0
-  - xorg-libxtst=1.2.6=h7cc23a3_0
-  - xorg-libxxf86vm=1.1.7=hb03c661_0
-  - xorg-xorgproto=2025.1=hebe6cf0_3
-  - yacs=0.1.8=pyh29332c3_2
-  - yaml=0.2.5=hebe6cf0_3
-  - zipp=4.1.1=pyh5ded981_0
-  - zlib-ng=2.3.3=hce19668_1
-  - zstd=1.5.7=hb78ec9c_7
+  - _openmp_mutex ==4.5 8_kmp_llvm
+  - _python_abi3_support ==1.0 hd8ed1ab_3
+  - absl-py ==2.5.0 pyhd8ed1ab_0
+  - adwaita-icon-theme ==51.0 unix_0
+  - alsa-lib ==1.2.16.1 h7cc23a3_1
+  - antlr-python-runtime ==4.9.3 pyhd8ed1ab_1
+  - aom ==3.9.1 hac33072_0
+  - at-spi2-atk ==2.38.0 h0630a04_3
+  - at-spi2-core ==2.40.3 h0630a04_0
+  - atk-1.0 ==2.38.0 h04ea711_2
+  - aws-c-auth ==1.0.0 h7648d90_2
+  - aws-c-cal ==1.0.0 hcf7459e_1
+  - aws-c-common ==1.0.3 hebe6cf0_0
+  - aws-c-compression ==1.0.0 ha404f16_1
+  - aws-c-http ==1.0.0 h392d1a3_1
+  - aws-c-io ==1.0.0 h07ba609_0
+  - aws-c-s3 ==1.0.0 hfe03eda_1
+  - aws-c-sdkutils ==1.0.0 ha404f16_1
+  - aws-checksums ==1.0.1 ha404f16_0
+  - brotli ==1.2.1 h505cf86_0
+  - brotli-bin ==1.2.1 h9908984_0
+  - bzip2 ==1.0.8 hda65f42_10
+  - c-ares ==1.34.8 hebe6cf0_2
+  - ca-certificates ==2026.10.18 hbd8a1cb_0
+  - cached-property ==2.0.1 pyhcf101f3_0
+  - cached_property ==2.0.1 pyhcf101f3_0
+  - cairo ==1.18.6 h3c89d7e_0
+  - cloudpickle ==3.1.2 pyhcf101f3_1
+  - colorama ==0.4.6 pyhd8ed1ab_1
+  - contourpy ==1.4.0 py312h9be0db6_1
+  - cpython ==3.12.15 py312hd8ed1ab_2
+  - cycler ==0.12.1 pyhcf101f3_2
+  - dataclasses ==0.8 pyhc8e2a94_3
+  - dav1d ==1.2.1 hd590300_0
+  - dbus ==1.16.2 he8c428d_2
+  - detectron2 ==0.6 cpu_py312hb2e3543_17
+  - epoxy ==1.5.10 hb03c661_2
+  - exceptiongroup ==1.3.1 pyhd8ed1ab_0
+  - execnet ==2.1.2 pyhd8ed1ab_0
+  - ffmpeg ==8.1.1 gpl_hee00b0e_901
+  - filelock ==4.2.0 pyhd8ed1ab_0
+  - fmt ==12.1.0 h76c4fd7_1
+  - font-ttf-dejavu-sans-mono ==2.37 hab24e00_0
+  - font-ttf-inconsolata ==3.000 h77eed37_0
+  - font-ttf-source-code-pro ==2.038 h77eed37_0
+  - font-ttf-ubuntu ==0.83 h77eed37_3
+  - fontconfig ==2.18.3 h4db4eae_1
+  - fonts-conda-ecosystem ==1 0
+  - fonts-conda-forge ==1 hc364b38_1
+  - fonttools ==4.67.0 py312hfd18d64_0
+  - freeglut ==3.2.2 h215f996_4
+  - freetype ==2.14.3 ha770c72_2
+  - fribidi ==1.0.17 h7cc23a3_0
+  - fsspec ==2026.9.0 pyhd8ed1ab_0
+  - future ==1.0.0 pyhd8ed1ab_2
+  - fvcore ==0.1.5.post20221221 pyhd8ed1ab_0
+  - gdk-pixbuf ==2.44.8 h68053f1_2
+  - giflib ==5.2.2 ha257d8a_1
+  - glib-tools ==2.90.0 h3d503d9_0
+  - glslang ==16.6.0 h980caa0_0
+  - gmp ==6.3.0 hfd2156b_3
+  - gmpy2 ==2.3.2 py312h04c1168_0
+  - graphite2 ==1.3.15 h54a6638_1
+  - graphviz ==14.1.2 h8b86629_0
+  - grpcio ==1.80.0 py312h39ee1c6_0
+  - gtk3 ==3.24.52 ha5ea40c_0
+  - gts ==0.7.6 h977cf35_4
+  - h5py ==3.16.0 nompi_py312h7082e50_105
+  - harfbuzz ==14.6.0 ha770c72_2
+  - hdf5 ==2.2.0 nompi_hdbb200c_101
+  - hicolor-icon-theme ==0.17 ha770c72_3
+  - hydra-core ==1.3.7 pyhd8ed1ab_1
+  - hypothesis ==6.170.1 py311hf77984d_0
+  - icu ==78.3 py310h44b86e0_2
+  - imath ==3.2.2 hde8ca8f_0
+  - importlib-metadata ==9.0.1 pyhcf101f3_0
+  - iniconfig ==2.3.1 pyhd8ed1ab_0
+  - intel-gmmlib ==22.10.2 h7148c6a_0
+  - intel-media-driver ==26.1.6 hecca717_0
+  - iopath ==0.1.9 pyhd8ed1ab_0
+  - jasper ==4.2.9 hd038ad9_2
+  - jinja2 ==3.1.6 pyhcf101f3_1
+  - keyutils ==1.6.3 h7cc23a3_1
+  - kiwisolver ==1.5.1 py312h9be0db6_3
+  - krb5 ==1.22.2 hbc21106_2
+  - lame ==3.100 h166bdaf_1003
+  - lcms2 ==2.19.1 h9073bf1_3
+  - ld_impl_linux-64 ==2.46.1 default_hbd61a6d_103
+  - lerc ==4.2.0 hdb68285_0
+  - level-zero ==1.33.1 h7148c6a_0
+  - libabseil ==20260107.1 cxx17_h7b12aa8_0
+  - libaec ==1.1.5 h088129d_0
+  - libass ==0.17.4 h96ad9f0_0
+  - libavif16 ==1.4.2 hcfa2d63_0
+  - libblas ==3.11.0 6_h5875eb1_mkl
+  - libbrotlicommon ==1.2.1 h39a168f_0
+  - libbrotlidec ==1.2.1 ha411449_0
+  - libbrotlienc ==1.2.1 h018ffa1_0
+  - libcap ==2.78 h084b8d7_1
+  - libcblas ==3.11.0 6_hfef963f_mkl
+  - libcups ==2.3.3 h7a8fb5f_6
+  - libcurl ==8.23.0 ha042cf0_0
+  - libdeflate ==1.25 hd45a770_1
+  - libdovi ==3.4.0 h39d0f39_1
+  - libdrm ==2.4.129 h7cc23a3_0
+  - libedit ==3.1.20260512 pl5321h373387f_0
+  - libegl ==1.7.0 ha4b6fd6_5
+  - libegl-devel ==1.7.0 ha4b6fd6_5
+  - libev ==4.33 h280c20c_3
+  - libexpat ==2.8.5 hd2095e1_0
+  - libffi ==3.7.0 h81df57d_1
+  - libflac ==1.5.0 he200343_1
+  - libfreetype ==2.14.3 ha770c72_2
+  - libfreetype6 ==2.14.3 h5e6c136_2
+  - libgcc ==16.2.0 ha9f2e26_7
+  - libgcc-ng ==16.2.0 h69a702a_7
+  - libgd ==2.3.3 h5fbf134_12
+  - libgfortran ==16.2.0 h69a702a_7
+  - libgfortran5 ==16.2.0 h6b99dfc_7
+  - libgl ==1.7.0 ha4b6fd6_5
+  - libgl-devel ==1.7.0 ha4b6fd6_5
+  - libglib ==2.90.0 h569388d_0
+  - libglu ==9.0.3 h5888daf_1
+  - libglvnd ==1.7.0 ha4b6fd6_5
+  - libglx ==1.7.0 ha4b6fd6_5
+  - libglx-devel ==1.7.0 ha4b6fd6_5
+  - libgrpc ==1.80.0 h1d1128b_0
+  - libharfbuzz ==14.6.0 h23af247_2
+  - libharfbuzz-devel ==14.6.0 h23af247_2
+  - libhwloc ==2.15.0 default_hd7c4d0c_1001
+  - libhwy ==1.4.0 h57c4cff_2
+  - libiconv ==1.18 h0cb94f2_3
+  - libjpeg-turbo ==3.2.0 hb03c661_1
+  - libjxl ==0.11.2 h174a0a3_1
+  - liblapack ==3.11.0 6_h5e43f62_mkl
+  - liblapacke ==3.11.0 6_hdba1596_mkl
+  - liblzma ==5.8.3 hb03c661_1
+  - libnghttp2 ==1.68.1 h74cf4be_1
+  - libnsl ==2.0.1 hb9d3cd8_1
+  - libogg ==1.3.5 hd0c01bc_1
+  - libopencv ==4.13.0 headless_py312he22921f_5
+  - libopengl ==1.7.0 ha4b6fd6_5
+  - libopenvino ==2026.0.0 hb56ce9e_1
+  - libopenvino-auto-batch-plugin ==2026.0.0 hd85de46_1
+  - libopenvino-auto-plugin ==2026.0.0 hd85de46_1
+  - libopenvino-hetero-plugin ==2026.0.0 hd41364c_1
+  - libopenvino-intel-cpu-plugin ==2026.0.0 hb56ce9e_1
+  - libopenvino-intel-gpu-plugin ==2026.0.0 hb56ce9e_1
+  - libopenvino-intel-npu-plugin ==2026.0.0 hb56ce9e_1
+  - libopenvino-ir-frontend ==2026.0.0 hd41364c_1
+  - libopenvino-onnx-frontend ==2026.0.0 h7a07914_1
+  - libopenvino-paddle-frontend ==2026.0.0 h7a07914_1
+  - libopenvino-pytorch-frontend ==2026.0.0 hecca717_1
+  - libopenvino-tensorflow-frontend ==2026.0.0 h78e8023_1
+  - libopenvino-tensorflow-lite-frontend ==2026.0.0 hecca717_1
+  - libopus ==1.6.1 hebe6cf0_1
+  - libpango ==1.58.2 hce4e988_3
+  - libpango-devel ==1.58.2 h317d9d0_3
+  - libpciaccess ==0.19 hb03c661_1
+  - libplacebo ==7.360.1 h9eeb4b2_0
+  - libpng ==1.6.59 h922cc85_0
+  - libprotobuf ==6.33.5 h538a264_2
+  - libpsl ==0.23.1 hd9e3e90_1
+  - libpython ==3.12.15 ha57cdbe_2_cpython
+  - libraqm ==0.11.0 h6406941_0
+  - libre2-11 ==2025.11.05 h0dc7533_1
+  - librsvg ==2.62.4 ha427ee3_0
+  - libsndfile ==1.2.2 hc7d488a_2
+  - libsqlite ==3.54.1 h13e7031_0
+  - libssh2 ==1.11.1 h6154650_1
+  - libstdcxx ==16.2.0 h934c35e_7
+  - libstdcxx-ng ==16.2.0 hdf11a46_7
+  - libsystemd0 ==262 h26e0ef7_2
+  - libtiff ==4.7.2 hcc2c06a_1
+  - libtorch ==2.10.0 cpu_mkl_h7058990_103
+  - libudev1 ==262 h26e0ef7_2
+  - libunwind ==1.8.3 h65a8314_0
+  - liburing ==2.14 hb700be7_0
+  - libusb ==1.0.30 h0d1bbbc_0
+  - libuuid ==2.42.4 hcfc3c73_0
+  - libuv ==1.52.1 h280c20c_1
+  - libva ==2.24.1 hb83e432_1
+  - libvorbis ==1.3.7 h54a6638_2
+  - libvpl ==2.16.0 h54a6638_0
+  - libvpx ==1.15.2 hd2095e1_1
+  - libvulkan-loader ==1.4.357.0 h0e34353_2
+  - libwebp-base ==1.6.0 hd42ef1d_1
+  - libxcb ==1.17.0 hb83e432_2
+  - libxcrypt ==4.4.38 h280c20c_0
+  - libxkbcommon ==1.13.2 h51789e4_1
+  - libxml2-16 ==2.15.4 hf3af7cc_1
+  - libxml2 ==2.15.4 h7df9aa5_1
+  - libzlib ==1.3.2 h25fd6f3_3
+  - llvm-openmp ==23.1.3 h7148c6a_1
+  - markdown ==3.11 pyh5ded981_0
+  - markupsafe ==3.0.4 py312h8b7ec3f_1
+  - matplotlib-base ==3.11.2 py312hfe9aac7_1
+  - mkl ==2025.3.1 h0e700b2_12
+  - mpc ==1.4.0 ha2cb11d_1
+  - mpfr ==4.2.2 ha2cb11d_1
+  - mpg123 ==1.32.9 h8142553_0
+  - mpmath ==1.3.0 pyhd8ed1ab_1
+  - munkres ==1.1.4 pyhd8ed1ab_1
+  - mypy ==1.20.0 py312h4c3975b_0
+  - mypy_extensions ==1.1.0 pyha770c72_0
+  - ncurses ==6.6 hdb14827_1
+  - networkx ==3.7 pyhc364b38_0
+  - numpy ==2.5.4 py312he827f4e_0
+  - ocl-icd ==2.3.4 hb03c661_1
+  - omegaconf ==2.3.1 pyhd8ed1ab_1
+  - onemkl-license ==2025.3.1 hf2ce2f3_12
+  - opencl-headers ==2025.06.13 hecca717_0
+  - openexr ==3.4.15 ha9edf89_0
+  - openh264 ==2.6.0 h8c49934_2
+  - openjpeg ==2.5.4 heb1ab33_2
+  - openjph ==0.31.0 h8d634f6_0
+  - openssl ==3.6.5 h781a0a9_0
+  - optree ==0.20.0 py312ha5105d2_1
+  - packaging ==26.3 pyhc364b38_0
+  - pango ==1.58.2 h2f58602_3
+  - pathspec ==1.1.1 pyhd8ed1ab_0
+  - pcre2 ==10.47 h8b3dc9c_1
+  - pillow ==12.3.0 py312h38079b3_4
+  - pip ==26.2.1 pyh8b19718_0
+  - pixman ==0.46.4 h54a6638_3
+  - pluggy ==1.7.0 pyh5ded981_0
+  - portalocker ==3.2.0 py312h7900ff3_2
+  - protobuf ==6.33.5 py312ha7b3241_2
+  - psutil ==7.2.2 py312h1b36aeb_3
+  - pthread-stubs ==0.4 h7cc23a3_1004
+  - pugixml ==1.15 h3f63f65_0
+  - pulseaudio-client ==17.0 hb10c1b2_4
+  - py-opencv ==4.13.0 headless_py312h01f1ed3_5
+  - pybind11 ==3.0.1 pyh7a1b43c_0
+  - pybind11-abi ==11 hc364b38_1
+  - pybind11-global ==3.0.1 pyhc7ab6ef_0
+  - pycocotools ==2.0.11 py312h4f23490_0
+  - pydot ==4.0.1 pyhcf101f3_2
+  - pygments ==2.21.0 pyhcf101f3_0
+  - pyparsing ==3.3.3 pyh5ded981_0
+  - pytest ==9.1.1 pyhc364b38_2
+  - pytest-xdist ==3.8.0 pyhd8ed1ab_0
+  - python ==3.12.15 h5f976f7_2_cpython
+  - python-dateutil ==2.9.0.post0 pyhe01879c_2
+  - python-gil ==3.12.15 hd8ed1ab_2
+  - python-librt ==0.8.1 py312h5253ce2_0
+  - python_abi ==3.12 9_cp312
+  - pytorch ==2.10.0 cpu_mkl_py312_hca44ed5_103
+  - pyyaml ==6.0.3 py312h8a5da7c_1
+  - qhull ==2020.2 h434a139_5
+  - rav1e ==0.8.1 h1fbca29_0
+  - re2 ==2025.11.05 h5301d42_1
+  - readline ==8.3 hd6e31c0_1
+  - ruff ==0.16.9 hbcb56a7_0
+  - s2n ==1.7.7 ha5dc4ae_0
+  - safetensors ==0.8.0 py312hc767a74_1
+  - scipy ==1.18.1 py312h106c528_1
+  - sdl2 ==2.32.56 h54a6638_0
+  - sdl3 ==3.4.18 h5330f5c_0
+  - setuptools ==81.0.0 pyh332efcf_0
+  - shaderc ==2026.2 h718be3e_0
+  - six ==1.17.0 pyhe01879c_1
+  - sleef ==3.9.0 ha0421bc_0
+  - snappy ==1.2.2 h34e00bb_2
+  - sortedcontainers ==2.4.0 pyhd8ed1ab_1
+  - spirv-tools ==2026.4 h7148c6a_0
+  - svt-av1 ==4.0.1 hecca717_0
+  - sympy ==1.14.0 pyh2585a3b_106
+  - tabulate ==0.10.0 pyhcf101f3_0
+  - tbb ==2023.1.0 haa8c3ee_2
+  - tensorboard ==2.20.0 pyhe01879c_1
+  - tensorboard-data-server ==0.7.0 py312h4eba8b5_4
+  - termcolor ==3.3.0 pyhd8ed1ab_0
+  - tk ==8.6.13 noxft_h1df4ec4_4
+  - tomli ==2.5.0 pyh5ded981_0
+  - torchvision ==0.25.0 cpu_py312_h1fea287_4
+  - tqdm ==4.70.1 pyhfa0c392_0
+  - typing-extensions ==4.16.0 h69aa097_0
+  - typing_extensions ==4.16.0 pyhcf101f3_0
+  - tzdata ==2026c h151e31d_0
+  - unicodedata2 ==18.0.0 py312h5cc1888_0
+  - wayland ==1.26.0 hc1c935e_2
+  - wayland-protocols ==1.49 hd8ed1ab_0
+  - werkzeug ==3.1.9 pyh5ded981_0
+  - wheel ==0.48.0 pyhd8ed1ab_0
+  - x264 ==1!164.3095 h7cc23a3_3
+  - x265 ==3.5 h73f68a7_4
+  - xkeyboard-config ==2.48 h280c20c_0
+  - xorg-libice ==1.1.2 h280c20c_0
+  - xorg-libsm ==1.2.6 h0d788c3_1
+  - xorg-libx11 ==1.8.13 he1eb515_1
+  - xorg-libxau ==1.0.12 h7cc23a3_2
+  - xorg-libxcomposite ==0.4.7 hb03c661_0
+  - xorg-libxcursor ==1.2.3 hb9d3cd8_0
+  - xorg-libxdamage ==1.1.6 hb9d3cd8_0
+  - xorg-libxdmcp ==1.1.5 h7cc23a3_2
+  - xorg-libxext ==1.3.7 h7cc23a3_1
+  - xorg-libxfixes ==6.0.2 h7cc23a3_1
+  - xorg-libxi ==1.8.3 h7cc23a3_1
+  - xorg-libxinerama ==1.1.6 hecca717_0
+  - xorg-libxrandr ==1.5.5 h7cc23a3_1
+  - xorg-libxrender ==0.9.12 hb03c661_1
+  - xorg-libxscrnsaver ==1.2.4 hb9d3cd8_0
+  - xorg-libxtst ==1.2.6 h7cc23a3_0
+  - xorg-libxxf86vm ==1.1.7 hb03c661_0
+  - xorg-xorgproto ==2025.1 hebe6cf0_3
+  - yacs ==0.1.8 pyh29332c3_2
+  - yaml ==0.2.5 hebe6cf0_3
+  - zipp ==4.1.1 pyh5ded981_0
+  - zlib-ng ==2.3.3 hce19668_1
+  - zstd ==1.5.7 hb78ec9c_7
   - pip:
       - annotated_doc==0.0.7
       - annotated_types==0.9.0

@@ -53,7 +53,7 @@ print(open_store("{tmp_path}/out.h5")[5].features.shape[1])
 
 
 def test_what_needs_detectron2_says_so():
-    script = f"{_BARE}\nfrom vc_rcnn_d2 import cli; cli.main(['predict', 'a.jpg'])"
+    script = f"{_BARE}\nfrom vc_rcnn_d2 import cli; cli.main(['extract', '--output=a'])"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stderr.startswith("error: This part of vc_rcnn_d2 needs Detectron2")
 
