@@ -15,7 +15,9 @@ from vc_rcnn_d2 import InputError, cli
 from vc_rcnn_d2.analysis.ablation import VARIANTS
 from vc_rcnn_d2.common.choices import FLOATING, RECIPES, VARIANT_NAMES
 from vc_rcnn_d2.config import load_config
+from vc_rcnn_d2.data.datasets import load_dataset
 from vc_rcnn_d2.kernels.precision import DTYPES
+from vc_rcnn_d2.training import plan_run
 
 
 def said(line, capsys):
@@ -110,6 +112,17 @@ def test_a_users_yaml_on_a_shipped_recipe(name, tmp_path):
     path.write_text("SOLVER: {EPOCH: 3}")
     with pytest.raises(InputError, match=f"{name} sets SOLVER.EPOCH.*mean SOLVER.EPOCHS"):
         load_config(path)
+
+
+def test_a_small_data_set_gets_enough_steps_unless_the_user_says_otherwise(train_frozen, scenes):
+    line = train_frozen("unused")
+    dataset, values = (
+        load_dataset(scenes, [scenes.parent]),
+        ["MODEL.TIMM.NAME", line[line.index("MODEL.TIMM.NAME") + 1]],
+    )
+    for more, steps in {(): 300, ("SOLVER.EPOCHS", "4"): 3, ("SOLVER.MAX_ITER", "7"): 7}.items():
+        cfg = load_config("vc_dinov2_S.yaml", [*values, *more])
+        assert steps == plan_run(cfg, dataset).cfg.SOLVER.MAX_ITER
 
 
 def test_a_runs_folder_is_its_weights_and_the_next_command_works(train, job, tmp_path, capsys):

@@ -63,6 +63,8 @@ def add_vc_rcnn_config(cfg: CfgNode) -> None:
 
     # Passes over the training images, which decide MAX_ITER. Setting MAX_ITER later turns this off.
     cfg.SOLVER.EPOCHS = 0
+    # A small data set gets this many steps at least. Setting EPOCHS later turns this off.
+    cfg.SOLVER.FEWEST_STEPS = 0
     # "sgd" or "adamw".
     cfg.SOLVER.OPTIMIZER = "sgd"
     # The trunk's learning rate, as a multiple of BASE_LR.

@@ -45,6 +45,9 @@ def load_config(config_file: StrPath, options: Sequence[Any] = ()) -> CfgNode:
     lengths = [layer for layer in layers if {"SOLVER.EPOCHS", "SOLVER.MAX_ITER"} & layer.keys()]
     if lengths and "SOLVER.EPOCHS" not in lengths[-1]:
         cfg.SOLVER.EPOCHS = 0
+    floors = [one for one in layers if {"SOLVER.EPOCHS", "SOLVER.FEWEST_STEPS"} & one.keys()]
+    if floors and "SOLVER.FEWEST_STEPS" not in floors[-1]:
+        cfg.SOLVER.FEWEST_STEPS = 0
     _scale_to_batch(cfg, layers)
     return cfg
 

@@ -104,7 +104,7 @@ class PooledRegions:
             regions * math.prod(self.shape) * DTYPE.itemsize,
             shutil.disk_usage(folder).free,
         )
-        need = f"Pooling {regions:,} regions once needs {needed / 1e6:,.0f} MB in {folder}"
+        need = f"Pooling {regions:,} regions once needs {math.ceil(needed / 1e6):,} MB in {folder}"
         if needed > free:
             raise InputError(
                 f"{need}, which has {free / 1e6:,.0f} MB free. Set DATALOADER.REGION_CACHE to "

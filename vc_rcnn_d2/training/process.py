@@ -81,7 +81,7 @@ def _start(run: Run, brief: bool = False) -> None:
         own = setup_logger(run.cfg.OUTPUT_DIR, comm.get_rank(), name=name, abbrev_name=name)
         if comm.is_main_process():
             console: Any = own.handlers[0]
-            console.addFilter(_is_progress if brief else logging.Filter())
+            console.addFilter(_is_progress if brief else _is_news)
             if sys.stderr.isatty():  # log.txt still gets every line.
                 console.addFilter(lambda entry: " iter: " not in entry.getMessage())
                 console.setStream(DummyTqdmFile(console.stream))
@@ -95,6 +95,14 @@ def _is_progress(entry: logging.LogRecord) -> bool:
     """Warnings, the cache's size, and the losses at every hundredth step."""
     return entry.levelno >= logging.WARNING or bool(
         re.search(r"iter: \d*99 |^Pooling", entry.getMessage())
+    )
+
+
+def _is_news(entry: logging.LogRecord) -> bool:
+    """Detectron2's account of an evaluation goes to log.txt alone."""
+    is_detail = entry.name.startswith(("detectron2.evaluation.", "detectron2.data.datasets."))
+    return (
+        entry.levelno >= logging.WARNING or not is_detail or "Inference done" in entry.getMessage()
     )
 
 

@@ -93,7 +93,10 @@ def _count_steps(cfg: CfgNode, training: Dataset) -> None:
     solver.MAX_ITER = math.ceil(
         solver.EPOCHS * images_per_epoch(training, cfg) / solver.IMS_PER_BATCH
     )
-    logger.info(f"{solver.EPOCHS} epochs are {solver.MAX_ITER} steps.")
+    logger.info(f"{solver.EPOCHS} epochs are {solver.MAX_ITER} step(s).")
+    if solver.MAX_ITER < solver.FEWEST_STEPS:
+        solver.MAX_ITER = solver.FEWEST_STEPS
+        logger.info(f"That is too few to learn from, so there will be {solver.MAX_ITER}.")
     solver.EPOCHS = 0  # So that the saved config has one length.
 
 

@@ -25,7 +25,11 @@ def validate(run: Run, feed: Feed, class_counts: list[int]) -> dict[str, Any]:
         with computing_in(DTYPES[training_precision(run.cfg)], torch.device(run.cfg.MODEL.DEVICE)):
             results[dataset.name] = scores = evaluate(feed, dataset, class_counts)
         if comm.is_main_process():
-            logger.info(f"Results on {dataset.name}:")
+            own = scores["self"]
+            logger.info(
+                f"On {dataset.name}: top-1 {own['top1']:.1f}%, top-5 {own['top5']:.1f}%, "
+                f"mean class {own['mean_class']:.1f}%"
+            )
             print_csv_format({task: one for task, one in scores.items() if task != "classes"})
     if len(results) == 1:
         (results,) = results.values()
