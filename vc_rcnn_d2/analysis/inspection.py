@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..data.datasets import LabelledImage
 from ..extraction import FeatureExtractor
+from ..modeling import Objective
 
 _PARTNERS = 256
 
@@ -21,9 +22,13 @@ class Inspection:
 
 
 @torch.no_grad()
-def inspect(extractor: FeatureExtractor, images: list[LabelledImage]) -> list[Inspection]:
-    """An objective may average over the regions of all `images`, so give enough to be typical."""
+def inspect(
+    extractor: FeatureExtractor, images: list[LabelledImage], count: int
+) -> list[Inspection]:
+    """Of the first `count`. An objective may average over all `images`, so give typical ones."""
     heads = extractor.model.roi_heads
+    if type(heads.context_predictor).explain is Objective.explain:  # It has nothing to show.
+        images = images[:count]
     features = [
         torch.from_numpy(rows).to(extractor.device)
         for one in images
@@ -32,7 +37,7 @@ def inspect(extractor: FeatureExtractor, images: list[LabelledImage]) -> list[In
     everything = torch.cat(features)
     partners = everything[:: max(1, len(everything) // _PARTNERS)]
     inspections = []
-    for image, x in zip(images, features, strict=True):
+    for image, x in zip(images[:count], features, strict=False):
         context = heads.context_predictor.explain(x, partners)
         own_class = heads.self_predictor(x).softmax(1).cpu()
         inspections.append(Inspection(image, own_class, {k: v.cpu() for k, v in context.items()}))

@@ -37,18 +37,16 @@ def write_report(
     """Takes its photographs from `shown`. `graph` is the data's true one, where that is known."""
     checkpoint = last_checkpoint(run)
     if checkpoint is None:
-        raise InputError(f"{run} holds no checkpoint. Give the OUTPUT_DIR of a training run.")
+        raise InputError(f"{run} holds no checkpoint. Give a training run's --output.")
     trained = load_trained(checkpoint)
     assert trained.description is not None
     names = trained.description.class_names
     extractor = FeatureExtractor(trained.model, trained.cfg)
 
     images = [image for image in shown.in_classes(names).images if len(image.boxes)][:_INSPECTED]
-    inspections = inspect(extractor, images)
     # Several classes in few boxes make the most readable examples.
-    inspections.sort(
-        key=lambda one: (len(one.image.boxes) > _BOXES_SHOWN, -len(set(one.image.classes)))
-    )
+    images.sort(key=lambda one: (len(one.boxes) > _BOXES_SHOWN, -len(set(one.classes))))
+    inspections = inspect(extractor, images, _PHOTOGRAPHS)
     tables = trained.tables or tables_of(training.in_classes(names))
     moves = tables.largest_moves(names, 8) if tables else []
     truth = []
@@ -79,8 +77,7 @@ def write_report(
         moves=moves,
         effects=_inline(figures.effects_figure(moves, truth)) if moves else None,
         photographs=[
-            _photograph(one, names, extractor.preparation.use_exif)
-            for one in inspections[:_PHOTOGRAPHS]
+            _photograph(one, names, extractor.preparation.use_exif) for one in inspections
         ],
     )
     write_text(output, page)
