@@ -16,6 +16,26 @@ COLOURS = ("#c0392b", "#1e7f4a", "#8e44ad", "#0b7f86", "#b0306f", "#4d5560")
 _COLUMNS, _MOST_TAGS = 3, 12
 
 
+class _Tags:
+    """Finds each tag a place within the picture that no earlier one has."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        self._width, self._line = size[0], max(size[0] / 30, size[1] / 33)
+        self._taken: list[tuple[float, float, float]] = []
+
+    def place(self, title: str, x: float, y: float) -> tuple[float, float]:
+        """Its lower left corner: at (x, y), or as little below that as is free."""
+        length = 0.44 * self._line * len(title)
+        x, y = max(min(x, self._width - length), 0), max(y, 0.8 * self._line)
+        while any(
+            x < end and start < x + length and abs(y - row) < 0.95 * self._line
+            for start, end, row in self._taken
+        ):
+            y += self._line / 2
+        self._taken.append((x, x + length, y))
+        return x, y
+
+
 def draw_boxes(
     axes: Axes, image: Image.Image, boxes: np.ndarray, titles: list[str], kinds: Sequence[int] = ()
 ) -> None:
@@ -23,20 +43,18 @@ def draw_boxes(
     axes.imshow(image)
     axes.set_axis_off()
     axes.set_anchor("N")
+    tags = _Tags(image.size)
     for box, (x1, y1, x2, y2) in enumerate(boxes):
         colour = COLOURS[(kinds[box] if kinds else box) % len(COLOURS)]
         axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, ec=colour, lw=2))
         if not titles[box]:
             continue
-        is_at_right, is_at_top = x1 > 0.7 * image.width, y1 < 0.05 * image.height
         tag = axes.text(
-            x2 if is_at_right else x1,
-            y1,
+            *tags.place(titles[box], x1, y1),
             titles[box],
             color="white",
             size=9,
-            ha="right" if is_at_right else "left",
-            va="top" if is_at_top else "bottom",
+            va="bottom",
             bbox={"facecolor": colour, "linewidth": 0, "pad": 1.5},
             parse_math=False,
         )

@@ -72,8 +72,10 @@ class Prediction:
         return sorted(found, key=lambda one: -one.lift(by))[:count]
 
     def one_of_each_class(self) -> list[int]:
-        """The first box of each likeliest class. The others would have much the same companions."""
-        return sorted(np.unique(self.classes.argmax(1), return_index=True)[1].tolist())
+        """The surest box of each likeliest class. The others have much the same companions."""
+        surest_first = np.argsort(-self.classes.max(1), kind="stable")
+        firsts = np.unique(self.classes.argmax(1)[surest_first], return_index=True)[1]
+        return sorted(surest_first[firsts].tolist())
 
     @property
     def _tables(self) -> Tables:
