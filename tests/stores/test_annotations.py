@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 from vc_rcnn_d2 import InputError, open_store
 from vc_rcnn_d2.common import json_stream
+from vc_rcnn_d2.data.datasets import load_dataset
 from vc_rcnn_d2.stores import open_labelled
 from vc_rcnn_d2.stores.annotations import coco, csv_boxes, parsing_once
 
@@ -113,6 +115,13 @@ def test_vocs_lists_choose_the_images_and_a_broken_file_fails_alone(scenes, tmp_
     for read in (open_store(root).read, open_store(root).read_labels):
         with pytest.raises(InputError, match="4.xml"):
             read("4")
+
+
+def test_voc_files_find_their_pictures_in_a_folder_beside_them(scenes, tmp_path):
+    voc(tmp_path, *images_of(scenes))
+    shutil.copytree(scenes.with_name("images"), tmp_path / "train/img")
+    (tmp_path / "Annotations").rename(tmp_path / "train/xml")
+    assert len(load_dataset(tmp_path).images) == 24
 
 
 _CSV = "file,class,x1,y1,x2,y2\na.jpg,café,1.5,2,30,40\nb.jpg,dog,5,6,7,8\na.jpg,dog,9,9,3,3\n"

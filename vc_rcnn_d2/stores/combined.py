@@ -84,10 +84,11 @@ class Joined(Store):
                 raise InputError(f"{store} has no image {key}.")
             parts[store] = store.read(own, with_features and store in self._feature_stores)
             _check_unaltered(parts[store], store)
-        frame = next(filter(None, (part.provenance.frame for part in parts.values())), None)
         for part in parts.values():
-            if frame and part.boxes is None and part.shares is not None:
-                part.measure(frame)
+            if part.boxes is None and part.shares is not None:
+                frames = (other.provenance.frame for other in parts.values())
+                if frame := next(filter(None, frames), None):
+                    part.measure(frame)
         if len(parts) > 1:
             _check_agreement(key, parts)
         return parts

@@ -66,7 +66,7 @@ def open_labelled(
     store = open_stores([location], box_format)
     if not store.class_names:
         raise InputError(f"{store} names no classes. Give labelled boxes, such as COCO instances.")
-    if split is None or len(store.splits) < 2:
+    if split is None or (split not in store.splits and len(store.splits) < 2):
         return store
     if split not in store.splits:
         raise InputError(

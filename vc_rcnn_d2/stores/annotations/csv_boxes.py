@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError, reading
+from ..formats.tsv import is_bottom_up
 from ..keys import keys_of_names
 from ..registry import Location, register_source
 from ..store import Store
@@ -165,7 +166,8 @@ def _add_sizes(table: Table, images: np.ndarray, sides: list[np.ndarray]) -> Non
 @register_source("a .csv of boxes")
 def _recognise(location: Location) -> Store | None:
     path = location.path
-    if location.is_file(".csv", ".tsv", ".txt") and (header := Header.find(path)):
+    is_text = location.is_file(".csv", ".tsv", ".txt") and not is_bottom_up(path)
+    if is_text and (header := Header.find(path)):
         return CsvStore(path, parsed_once([path], lambda: parse(path, header)))
     if location.is_file(".csv"):
         raise InputError(

@@ -24,8 +24,10 @@ class VocStore(TableStore):
     def __init__(self, path: Path, folder: Path, file_names: Sequence[str]) -> None:
         stems = [name[:-4] for name in file_names]
         table, files = Table(), dict(zip(keys_of_names(stems), file_names, strict=True))
+        has_namesakes = any("/" in key for key in files)  # Only then do the folders matter.
         for key, file_name in files.items():
             parts = [one for one in file_name[:-4].split("/") if one.lower() != "annotations"]
+            parts = parts if has_namesakes else parts[-1:]
             try:
                 _add(table, key, "/".join(parts), ElementTree.parse(folder / file_name).getroot())
             except (ElementTree.ParseError, LookupError, OSError, ValueError) as error:
