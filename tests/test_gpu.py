@@ -56,7 +56,7 @@ def test_training_resuming_across_devices_and_the_report(
     }
     command(*train(tmp_path / "cpu", *validation, SOLVER__MAX_ITER=6, **settings))
     with gpu():
-        for steps, where in ((2, CUDA), (4, {}), (6, CUDA)):
+        for steps, where in ((2, {}), (4, CUDA), (5, {}), (6, CUDA)):
             flags = "--resume", *validation
             command(
                 *train(
