@@ -8,6 +8,7 @@ import torch
 
 from vc_rcnn_d2 import FeatureExtractor
 from vc_rcnn_d2.data.datasets import load_dataset
+from vc_rcnn_d2.kernels.precision import native_precision
 from vc_rcnn_d2.training.passes import dataset_features
 from vc_rcnn_d2.weights import read_weights
 
@@ -19,7 +20,7 @@ if __name__ == "__main__":
     names = read_weights(weights).description.class_names
     training, validation = (load_dataset(file, [images]).in_classes(names) for file in files)
     classes, exact = np.concatenate([image.classes for image in validation.images]), None
-    for precision in ("fp32", "bf16", "int8"):
+    for precision in dict.fromkeys(["fp32", native_precision(torch.device("cpu")), "int8"]):
         extractor = FeatureExtractor.from_checkpoint(weights, precision, device="cpu")
         if precision == "int8":
             sample = training.images[:: max(1, len(training.images) // 36)][:36]
