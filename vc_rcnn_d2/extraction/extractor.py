@@ -32,6 +32,7 @@ from ..modeling.backbones.family import Statistics
 from ..stores.record import as_boxes
 from ..weights import SHIPPED, TrainedModel, load_trained
 from .batch import Batch, Batching
+from .lanes import lane_count, lanes
 from .prediction import Prediction
 
 BoxesLike: TypeAlias = ArrayLike | Tensor | Boxes  # (N, 4): x1, y1, x2, y2 in pixels
@@ -70,6 +71,7 @@ class FeatureExtractor:
                     layer.to(self.dtype)
         if self.precision == "int8":
             self._quantiser = family_of(cfg).quantiser(self.model.backbone)
+        self._has_lanes = self.device.type == "cpu" and family_of(cfg).shares_cores_badly
         self.feature_dim: int = self.model.roi_heads.feature_dim
         self.batching = Batching.on(self.device, self.model.backbone.size_divisibility)
         if self.device.type == "cpu":
@@ -204,10 +206,17 @@ class FeatureExtractor:
 
     def _rows(self, prepared: Sequence[Prepared]) -> list[np.ndarray]:
         results: dict[int, np.ndarray] = {}
-        for places, batch in self.batching.batches(prepared):
-            rows = self.split_rows(self.forward(batch).cpu(), batch)
-            results |= dict(zip(places, map(self.checked, rows), strict=True))
+        batches = list(self.batching.batches(prepared))
+        with lanes(lambda batch: self.forward(batch).cpu(), self.lane_count(len(batches))) as start:
+            started = [start(batch) for _, batch in batches]
+            for (places, batch), wait in zip(batches, started, strict=True):
+                rows = self.split_rows(wait(), batch)
+                results |= dict(zip(places, map(self.checked, rows), strict=True))
         return [results[place] for place in range(len(prepared))]
+
+    def lane_count(self, batches: int) -> int:
+        """How many of so many batches are best run side by side."""
+        return lane_count(batches) if self._has_lanes else 1
 
     def prepare(self, image: ImageLike, boxes: BoxesLike, frame: Size | None = None) -> Prepared:
         """Decode and resize. `frame` is the width and height that `boxes` were measured in."""

@@ -22,6 +22,7 @@ from .batch import Batch, Batching
 from .detectors import Shown
 from .extractor import FeatureExtractor
 from .finding import Finder
+from .lanes import Start, lanes
 
 _SORTING_WINDOW = 2048  # Images that are grouped by size at a time.
 _CPU_CHUNK = 8  # Images that the CPU decodes side by side before it returns to the model.
@@ -129,16 +130,19 @@ def extract_records(
     chunks = decoder.chunks(keys, 1 if workers else max(_CPU_CHUNK, threads))
     loader = Loader(decoder.load, chunks, num_workers=workers, pin_memory=on_gpu)
     running: deque[_Running] = deque()
-    for batches, failures in loader:
-        yield from failures
-        for records, batch, shown in batches:
-            if finder and shown:
-                yield from _add_boxes(finder, extractor.preparation, records, batch, shown)
-            running.append(_Running(extractor, records, batch))
-            if len(running) > (_BATCHES_AHEAD if on_gpu else 0):
-                yield from running.popleft().outcomes()
-    for launched in running:
-        yield from launched.outcomes()
+    count = 1 if finder else extractor.lane_count(len(keys))  # A detector wants all the cores.
+    ahead = _BATCHES_AHEAD if on_gpu else 2 * (count - 1)
+    with lanes(lambda batch: extractor.forward(batch).to("cpu", non_blocking=True), count) as start:
+        for batches, failures in loader:
+            yield from failures
+            for records, batch, shown in batches:
+                if finder and shown:
+                    yield from _add_boxes(finder, extractor.preparation, records, batch, shown)
+                running.append(_Running(extractor, records, batch, start))
+                if len(running) > ahead:
+                    yield from running.popleft().outcomes()
+        for launched in running:
+            yield from launched.outcomes()
 
 
 def _frame(record: Record) -> Size:
@@ -172,16 +176,19 @@ def _add_boxes(
 class _Running:
     """A batch on its way through the device. Collecting it waits for that batch alone."""
 
-    def __init__(self, extractor: FeatureExtractor, records: list[Record], batch: Batch) -> None:
+    def __init__(
+        self, extractor: FeatureExtractor, records: list[Record], batch: Batch, start: Start
+    ) -> None:
         self.extractor, self.records, self.batch = extractor, records, batch
-        rows = extractor.forward(batch)
-        self.rows = rows.to("cpu", non_blocking=True)
-        self.done = torch.cuda.current_stream(rows.device).record_event() if rows.is_cuda else None
+        self.rows, device = start(batch), extractor.device
+        self.done = (
+            torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+        )
 
     def outcomes(self) -> Iterator[Extracted | Failure]:
         if self.done is not None:
             self.done.synchronize()
-        rows = self.extractor.split_rows(self.rows, self.batch)
+        rows = self.extractor.split_rows(self.rows(), self.batch)
         for record, features in zip(self.records, rows, strict=True):
             try:
                 if record.boxes is not None:

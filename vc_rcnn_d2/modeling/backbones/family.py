@@ -30,6 +30,7 @@ class Family:
     trunk = "backbone.bottom_up."  # How the state-dict keys of the pretrained part start
     inherited: tuple[str, ...] = ()  # Keys that its weights load cleanly but wrongly without
     fast_builder: str | None = None  # Another builder's name, for the same weights and features
+    shares_cores_badly = False  # Then a CPU runs several images side by side: it must bear threads.
     weights_key: str | None = None  # The key that names its weights, if it fetches them itself
 
     def title(self, cfg: CfgNode) -> str:

@@ -122,6 +122,7 @@ class TimmFamily(Family):
     trunk = "backbone.model."
     inherited = ("MODEL.TIMM.NAME", "MODEL.TIMM.SHA256")
     weights_key = "MODEL.TIMM.NAME"
+    shares_cores_badly = True
 
     def title(self, cfg: CfgNode) -> str:
         return Path(cfg.MODEL.TIMM.NAME).name
