@@ -71,7 +71,9 @@ class FeatureExtractor:
                     layer.to(self.dtype)
         if self.precision == "int8":
             self._quantiser = family_of(cfg).quantiser(self.model.backbone)
-        self._has_lanes = self.device.type == "cpu" and family_of(cfg).shares_cores_badly
+        self._has_lanes = self.device.type == "cpu" and family_of(cfg).shares_cores_badly(
+            cfg, self.precision
+        )
         self.feature_dim: int = self.model.roi_heads.feature_dim
         self.batching = Batching.on(self.device, self.model.backbone.size_divisibility)
         if self.device.type == "cpu":

@@ -1,6 +1,6 @@
 """Running several batches side by side on a CPU, each on its share of the cores.
 
-A ViT's operators are small, and lose a fifth of their speed when cores have to share each one.
+Small operators, such as a ViT's, lose speed when several cores have to share each one.
 """
 
 from collections.abc import Callable, Iterator

@@ -26,6 +26,7 @@ _OF_TILES, _OF_WEIGHTS, _OF_PRODUCTS = (torch.kron(one, one) for one in (_B, _G,
 _CONSTANT = 7  # The product that Aᵀ adds to every output alike, and so the bias's place
 # With fewer pixels, reading weights four times as large costs more than the method saves.
 _LEAST_PIXELS = 500
+_MOST_THREADS = 2  # A strip is too small to share among more.
 
 
 def pays_here() -> bool:
@@ -40,6 +41,7 @@ def suits(x: Tensor, weight: Tensor, window: tuple[object, ...]) -> bool:
         and weight.shape[2:] == (3, 3)
         and window == ((1, 1), (1, 1), (1, 1), 1)
         and x.shape[2] * x.shape[3] >= _LEAST_PIXELS
+        and torch.get_num_threads() <= _MOST_THREADS
         and pays_here()
     )
 

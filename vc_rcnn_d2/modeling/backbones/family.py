@@ -30,7 +30,6 @@ class Family:
     trunk = "backbone.bottom_up."  # How the state-dict keys of the pretrained part start
     inherited: tuple[str, ...] = ()  # Keys that its weights load cleanly but wrongly without
     fast_builder: str | None = None  # Another builder's name, for the same weights and features
-    shares_cores_badly = False  # Then a CPU runs several images side by side: it must bear threads.
     weights_key: str | None = None  # The key that names its weights, if it fetches them itself
 
     def title(self, cfg: CfgNode) -> str:
@@ -56,6 +55,10 @@ class Family:
     def for_extraction(self, backbone: Backbone) -> None:
         """Make it ready for inference on batches whose images are of one padded size."""
         FrozenBatchNorm2d.convert_frozen_batchnorm(backbone)
+
+    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
+        """Whether a CPU should run several images side by side, in threads of their own."""
+        return False
 
     def quantiser(self, backbone: Backbone) -> Quantiser:
         """For the precision int8."""

@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone, build_resnet_backbone
 
+from ...kernels import winograd
 from .family import FAMILIES, Family, Quantiser, register_backbone
 from .resnet import FusedFPN, FusedTrunk
 from .resnet_int8 import ResNetQuantiser
@@ -27,6 +28,10 @@ class ResNets(Family):
     def settings(self, cfg: CfgNode) -> dict[str, Any]:
         has_basic_blocks = cfg.MODEL.RESNETS.DEPTH < 50  # They come in one width only.
         return {"MODEL.RESNETS.RES2_OUT_CHANNELS": 64} if has_basic_blocks else {}
+
+    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
+        """Winograd's strips do, and small images have few of them."""
+        return precision == "fp32" and winograd.pays_here() and cfg.INPUT.MIN_SIZE_TEST >= 400
 
     def quantiser(self, backbone: Backbone) -> Quantiser:
         return ResNetQuantiser(backbone)

@@ -122,7 +122,6 @@ class TimmFamily(Family):
     trunk = "backbone.model."
     inherited = ("MODEL.TIMM.NAME", "MODEL.TIMM.SHA256")
     weights_key = "MODEL.TIMM.NAME"
-    shares_cores_badly = True
 
     def title(self, cfg: CfgNode) -> str:
         return Path(cfg.MODEL.TIMM.NAME).name
@@ -148,6 +147,9 @@ class TimmFamily(Family):
 
     def for_extraction(self, backbone: TimmTrunk) -> None:
         backbone.may_be_padded = False
+
+    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
+        return True
 
     def quantiser(self, backbone: Backbone) -> Quantiser:
         return LinearQuantiser(backbone)
