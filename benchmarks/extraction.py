@@ -141,9 +141,8 @@ def shipped_contenders() -> dict[str, Callable[[Path], object]]:
     for name, peer in {
         "OpenVINO": shipped_peers.OpenVino,
         "onnxruntime": shipped_peers.OnnxRuntime,
-        "onnxruntime, side by side": shipped_peers.OnnxRuntimeSideBySide,
     }.items():
-        chosen |= {name: peer} if not ON_GPU and find_spec(name.lower().split(",")[0]) else {}
+        chosen |= {name: peer} if not ON_GPU and find_spec(name.lower()) else {}
     chosen["ours"] = Shipped
     chosen |= (
         {"ours, compiled": Compiled}

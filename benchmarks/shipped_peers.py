@@ -1,6 +1,5 @@
 """What users could run in place of the shipped model, with the same weights."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -89,30 +88,15 @@ def write_graph(checkpoint: Path) -> None:
 
 
 class OnnxRuntime(Peer):
-    def __init__(self, checkpoint: Path, threads: int | None = None) -> None:
+    def __init__(self, checkpoint: Path) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or torch.get_num_threads()
+        options.intra_op_num_threads = torch.get_num_threads()
         self.session = onnxruntime.InferenceSession(checkpoint.with_suffix(".onnx"), options)
 
     def features(self, pixels: torch.Tensor, boxes: torch.Tensor) -> np.ndarray:
         return self.session.run(["features"], {"image": pixels.numpy(), "boxes": boxes.numpy()})[0]
-
-
-class OnnxRuntimeSideBySide(OnnxRuntime):
-    """The control for our running an image on each core."""
-
-    def __init__(self, checkpoint: Path) -> None:
-        super().__init__(checkpoint, threads=1)
-
-    def extract(self, job: Job, output: Path) -> None:
-        def one(key: str) -> None:
-            np.save(output / f"{key}.npy", self.features(*self.load(job, key)[1:]))
-
-        output.mkdir(parents=True)
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            list(threads.map(one, job.ids()))
 
 
 class OpenVino(Peer):

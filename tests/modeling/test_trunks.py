@@ -1,19 +1,18 @@
 """timm's models as backbones, against timm's own forward pass."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import timm
 import torch
 import torchvision
-from conftest import TRUNKS, assert_same, command, contents, final, refusal, shared, words
+from conftest import TRUNKS, command, contents, final, refusal, shared, words
 from detectron2.modeling import build_model
 from detectron2.structures import ImageList
 from PIL import Image
 
-from vc_rcnn_d2 import FeatureExtractor, InputError, open_store
+from vc_rcnn_d2 import FeatureExtractor, InputError
 from vc_rcnn_d2.config import load_config, override
 from vc_rcnn_d2.kernels.int8 import weight_levels
 from vc_rcnn_d2.modeling import TimmTrunk, family_of
@@ -142,31 +141,12 @@ def test_features_are_never_negative_or_all_zero_and_the_heads_are_small(trunk):
     assert features.min() >= 0 and features.sum(1).min() > 0
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
-def test_images_side_by_side_and_int8_give_the_plain_features(
-    train_frozen, job, two_threads, tmp_path
-):
+@pytest.mark.skipif(not weight_levels(), reason="needs oneDNN's int8 kernels")
+def test_a_vit_in_int8_stays_close(train_frozen, job, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     command(*train_frozen(tmp_path / "run", SOLVER__MAX_ITER=1))
-    exact = FeatureExtractor.from_checkpoint(tmp_path / "run", "fp32", device="cpu")
-    assert exact.lane_count(24) == 2 and exact.lane_count(1) == 1
-    records = list(open_store(job[-1]).values())
-    wanted = {one.key: exact(tmp_path / "in/images" / one.image_name, one.boxes) for one in records}
-    command(*job, weights=tmp_path / "run", output=tmp_path / "fp32")
-    assert_same(contents(tmp_path / "fp32"), wanted)
-    with ThreadPoolExecutor() as later:
-        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
-
-    if weight_levels() and not torch.cuda.is_available():
-        command(*job, weights=tmp_path / "run", output=tmp_path / "int8", precision="int8")
-        found, plain = (
-            np.concatenate([own[key] for key in wanted])
-            for own in (contents(tmp_path / "int8"), wanted)
-        )
-        assert 1e-4 < np.linalg.norm(found - plain) / np.linalg.norm(plain) < 0.05
+    rows = []
+    for precision in ("fp32", "int8"):
+        command(*job, weights=tmp_path / "run", output=tmp_path / precision, precision=precision)
+        rows.append(np.concatenate(list(contents(tmp_path / precision).values())))
+    assert 1e-4 < np.linalg.norm(rows[1] - rows[0]) / np.linalg.norm(rows[0]) < 0.05

@@ -1,6 +1,6 @@
 """Running several batches side by side on a CPU, each on its share of the cores.
 
-Small operators, such as a ViT's, lose speed when several cores have to share each one.
+Small operators, such as Winograd's strips, lose speed when several cores have to share each one.
 """
 
 from collections.abc import Callable, Iterator

@@ -148,9 +148,6 @@ class TimmFamily(Family):
     def for_extraction(self, backbone: TimmTrunk) -> None:
         backbone.may_be_padded = False
 
-    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
-        return True
-
     def quantiser(self, backbone: Backbone) -> Quantiser:
         return LinearQuantiser(backbone)
 
