@@ -7,14 +7,14 @@ import pytest
 import torch
 from conftest import ROOT, narrow_config, needs_gpu, randomised
 from detectron2.data import transforms
-from detectron2.layers import Conv2d, ROIAlign
+from detectron2.layers import Conv2d, FrozenBatchNorm2d, ROIAlign
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, Instances
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vc_rcnn_d2 import FeatureExtractor, InputError
-from vc_rcnn_d2.kernels import convolution, int8, probing, separable, winograd
+from vc_rcnn_d2.kernels import convolution, int8, probing, product, separable, winograd
 from vc_rcnn_d2.kernels.precision import computing_in
 from vc_rcnn_d2.modeling.backbones.resnet import run_trunk
 
@@ -108,6 +108,39 @@ def test_winograds_method_is_a_convolution(height, width, relu):
     wanted = torch.conv2d(x, weight, bias, padding=1)
     found = winograd.convolve(x, winograd.transformed(weight), bias, relu)
     torch.testing.assert_close(found, wanted.relu() if relu else wanted, atol=2e-4, rtol=1e-4)
+
+
+@given(
+    size=st.tuples(st.integers(3, 12), st.integers(3, 12)),
+    kernel=st.sampled_from([(1, 1), (3, 3), (1, 3)]),
+    stride=st.sampled_from([(1, 1), (2, 2), (2, 1)]),
+    padding=st.sampled_from([(0, 0), (1, 1), (0, 2)]),
+    bias=st.booleans(),
+)
+@torch.no_grad()
+def test_the_product_of_a_small_map_is_the_layer(size, kernel, stride, padding, bias):
+    torch.manual_seed(sum(size))
+    layer = Conv2d(5, 7, kernel, stride, padding, bias=bias, norm=FrozenBatchNorm2d(7))
+    for statistic in layer.norm.buffers():
+        statistic.uniform_(0.5, 2)
+    x = torch.randn(2, 5, *size).contiguous(memory_format=torch.channels_last)
+    found = product.convolve(x, layer, *convolution.frozen_norm(layer))
+    torch.testing.assert_close(found, layer(x), atol=1e-5, rtol=1e-5)
+
+
+def test_small_images_keep_no_packed_copy_of_the_large_weights(monkeypatch):
+    monkeypatch.setattr(winograd, "pays_here", lambda: True)
+    packed, pack = [], convolution._frozen_kernel
+    monkeypatch.setattr(convolution, "_frozen_kernel", lambda *a: packed.append(a[0]) or pack(*a))
+    changes = {"INPUT.MIN_SIZE_TEST": 224}
+    (fast, plain), cfg = fast_and_plain(changes, "cpu"), narrow_config(changes)
+    image = np.random.default_rng(0).integers(256, size=(410, 523, 3), dtype=np.uint8)
+    boxes = boxes_on_every_level(523, 410, np.random.default_rng(0))
+    found = torch.from_numpy(FeatureExtractor(fast, cfg, "fp32", "cpu")(image, boxes))
+    assert relative_error(found, plain_features(plain, cfg, image, boxes)) < 1e-4
+    trunk = fast.backbone.bottom_up
+    assert trunk.stem.conv1 in packed
+    assert not {*trunk.res4.modules(), *trunk.res5.modules()} & {*packed}
 
 
 @needs_int8

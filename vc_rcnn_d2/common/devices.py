@@ -7,7 +7,7 @@ import torch
 
 from .errors import InputError, reading
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def default_device() -> str:
@@ -36,6 +36,7 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 29)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_ARENA_MAX, 1)  # Or each thread would keep maps that no other can reuse.
 
 
 def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -71,19 +71,20 @@ def _chain(path: Path) -> list[tuple[str, dict[str, Any]]]:
         content = yaml.safe_load(path.read_bytes())
         base = content.pop("_BASE_", None)
         earlier = _chain(_located(Path(base).expanduser(), path)) if base else []
-        return [*earlier, (str(path), dict(_dotted(content)))]
+        return [*earlier, (str(path), dict(dotted(content)))]
 
 
-def _dotted(tree: Mapping[str, Any], start: str = "") -> Iterator[tuple[str, Any]]:
+def dotted(tree: Mapping[str, Any], start: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf of a config, with its name as the command line has it."""
     for name, value in tree.items():
         if isinstance(value, Mapping):
-            yield from _dotted(value, f"{start}{name}.")
+            yield from dotted(value, f"{start}{name}.")
         else:
             yield f"{start}{name}", value
 
 
 def _merge(cfg: CfgNode, layer: Mapping[str, Any], source: str) -> None:
-    known = dict(_dotted(cfg))
+    known = dict(dotted(cfg))
     for key, value in layer.items():
         if key not in known:
             # The right name in the wrong group is nearer than any misspelling.

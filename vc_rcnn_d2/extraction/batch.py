@@ -13,6 +13,7 @@ from ..data.images import Size
 from ..data.preparation import Prepared
 
 _CPU_PIXELS = 300_000
+_LANE_PIXELS = 100_000  # Lanes keep the cores busy without a batch, and each holds maps of its own.
 _GPU_PIXELS = 20_000_000  # Each worker keeps two such batches in shared memory.
 _BYTES_PER_PIXEL = 400  # About six maps of a ResNet's second stage, in float32
 
@@ -37,10 +38,10 @@ class Batching:
     max_images: int = 16
 
     @classmethod
-    def on(cls, device: torch.device, size_divisibility: int) -> "Batching":
+    def on(cls, device: torch.device, size_divisibility: int, in_lanes: bool = False) -> "Batching":
         """A CPU is fastest when a batch's maps fit its cache; a GPU, when it has much to do."""
         if device.type != "cuda":
-            return cls(size_divisibility, _CPU_PIXELS)
+            return cls(size_divisibility, _LANE_PIXELS if in_lanes else _CPU_PIXELS)
         # Half of what is free. Should that be too much, the extractor splits the batch.
         fitting = torch.cuda.mem_get_info(device)[0] // 2 // _BYTES_PER_PIXEL
         return cls(size_divisibility, min(fitting, _GPU_PIXELS), max_images=128)

@@ -72,10 +72,12 @@ class FeatureExtractor:
         if self.precision == "int8":
             self._quantiser = family_of(cfg).quantiser(self.model.backbone)
         self._has_lanes = self.device.type == "cpu" and family_of(cfg).shares_cores_badly(
-            cfg, self.precision
+            self.precision
         )
         self.feature_dim: int = self.model.roi_heads.feature_dim
-        self.batching = Batching.on(self.device, self.model.backbone.size_divisibility)
+        self.batching = Batching.on(
+            self.device, self.model.backbone.size_divisibility, self._has_lanes
+        )
         if self.device.type == "cpu":
             reuse_freed_memory()
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor
 
-from . import winograd
+from . import product, winograd
 from .probing import pattern, probed
 
 mkldnn = torch.ops.mkldnn
@@ -115,6 +115,9 @@ class FusedConvolutions:
                 weight, bias = folded(layer)
                 constants.tiled = winograd.transformed(weight), bias
             return winograd.convolve(x, *constants.tiled, relu)
+        if product.suits(x, layer):
+            y = product.convolve(x, layer, constants.scale, constants.shift)
+            return _finish(y, residual, relu)
         if constants.kernel is None:
             constants.kernel = _frozen_kernel(layer, x)
         weight_for, bias = constants.kernel

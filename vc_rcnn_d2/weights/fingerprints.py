@@ -10,6 +10,7 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from ..config import default_config
+from ..config.recipes import dotted
 
 # Every other key under MODEL and INPUT counts, so a new one is safe without being listed.
 _IDLE = (
@@ -47,9 +48,6 @@ def _decides(key: str) -> bool:
     return key in _DECISIVE_AMONG_THOSE or not any(f"{key}.".startswith(f"{one}.") for one in _IDLE)
 
 
-def _leaves(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:  # A tuple equals its list, and 1 equals 1.0.
-            yield prefix + key, json.loads(json.dumps(value), parse_int=float)
+def _leaves(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A tuple equals its list, and 1 equals 1.0."""
+    return ((key, json.loads(json.dumps(value), parse_int=float)) for key, value in dotted(tree))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone, build_resnet_backbone
@@ -29,9 +30,13 @@ class ResNets(Family):
         has_basic_blocks = cfg.MODEL.RESNETS.DEPTH < 50  # They come in one width only.
         return {"MODEL.RESNETS.RES2_OUT_CHANNELS": 64} if has_basic_blocks else {}
 
-    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
-        """Winograd's strips do, and small images have few of them."""
-        return precision == "fp32" and winograd.pays_here() and cfg.INPUT.MIN_SIZE_TEST >= 400
+    def for_extraction(self, backbone: Backbone) -> None:
+        super().for_extraction(backbone)
+        backbone.to(memory_format=torch.channels_last)  # As `kernels.product` reads its weights
+
+    def shares_cores_badly(self, precision: str) -> bool:
+        """Winograd's strips do, and so do the products of small maps."""
+        return precision == "fp32" and winograd.pays_here()
 
     def quantiser(self, backbone: Backbone) -> Quantiser:
         return ResNetQuantiser(backbone)
