@@ -72,7 +72,7 @@ class FeatureExtractor:
         if self.precision == "int8":
             self._quantiser = family_of(cfg).quantiser(self.model.backbone)
         self._has_lanes = self.device.type == "cpu" and family_of(cfg).shares_cores_badly(
-            self.precision
+            cfg, self.precision
         )
         self.feature_dim: int = self.model.roi_heads.feature_dim
         self.batching = Batching.on(

@@ -87,11 +87,13 @@ class _Constants:
 class FusedConvolutions:
     """A `Convolve` that leaves the layers as they are, and keeps what it derives from them."""
 
-    def __init__(self) -> None:
+    def __init__(self, lean: bool = False) -> None:
+        """`lean` keeps no copy of the weights that meet small maps. It wants them channels last."""
+        self._lean = lean
         self._constants: dict[Conv2d, _Constants] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return type(self), ()  # oneDNN's packed weights cannot be copied or pickled.
+    def __reduce__(self) -> tuple[type, tuple[bool]]:
+        return type(self), (self._lean,)  # oneDNN's packed weights cannot be copied or pickled.
 
     def __call__(
         self, layer: Conv2d, x: Tensor, *, relu: bool, residual: Tensor | None = None
@@ -115,7 +117,7 @@ class FusedConvolutions:
                 weight, bias = folded(layer)
                 constants.tiled = winograd.transformed(weight), bias
             return winograd.convolve(x, *constants.tiled, relu)
-        if product.suits(x, layer):
+        if self._lean and product.suits(x, layer):
             y = product.convolve(x, layer, constants.scale, constants.shift)
             return _finish(y, residual, relu)
         if constants.kernel is None:

@@ -20,7 +20,6 @@ def suits(x: Tensor, layer: Conv2d) -> bool:
         x.is_cpu
         and x.dtype == torch.float32
         and (layer.groups, layer.dilation) == (1, (1, 1))
-        and layer.weight.is_contiguous(memory_format=torch.channels_last)
         and x.shape[2] * x.shape[3] <= _MOST_PIXELS * layer.stride[0] * layer.stride[1]
         and winograd.pays_here()  # With wider vectors, oneDNN may be far ahead of the BLAS.
     )

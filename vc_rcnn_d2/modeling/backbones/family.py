@@ -56,7 +56,7 @@ class Family:
         """Make it ready for inference on batches whose images are of one padded size."""
         FrozenBatchNorm2d.convert_frozen_batchnorm(backbone)
 
-    def shares_cores_badly(self, precision: str) -> bool:
+    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
         """Whether a CPU should run several images side by side, in threads of their own."""
         return False
 

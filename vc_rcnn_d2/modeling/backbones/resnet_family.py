@@ -7,8 +7,10 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone, build_resnet_backbone
+from detectron2.modeling.backbone.resnet import BottleneckBlock
 
 from ...kernels import winograd
+from ...kernels.convolution import FusedConvolutions
 from .family import FAMILIES, Family, Quantiser, register_backbone
 from .resnet import FusedFPN, FusedTrunk
 from .resnet_int8 import ResNetQuantiser
@@ -32,11 +34,15 @@ class ResNets(Family):
 
     def for_extraction(self, backbone: Backbone) -> None:
         super().for_extraction(backbone)
-        backbone.to(memory_format=torch.channels_last)  # As `kernels.product` reads its weights
+        # The shallow ResNets have little memory to save, and would lose a fifth of their speed.
+        is_deep = any(isinstance(one, BottleneckBlock) for one in backbone.modules())
+        if is_deep and isinstance(backbone, FusedFPN | FusedTrunk):
+            backbone.to(memory_format=torch.channels_last).convolve = FusedConvolutions(lean=True)
 
-    def shares_cores_badly(self, precision: str) -> bool:
-        """Winograd's strips do, and so do the products of small maps."""
-        return precision == "fp32" and winograd.pays_here()
+    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
+        """Winograd's strips and lean products do. A shallow net on small images has few."""
+        has_many = cfg.MODEL.RESNETS.DEPTH >= 50 or cfg.INPUT.MIN_SIZE_TEST >= 400
+        return precision == "fp32" and winograd.pays_here() and has_many
 
     def quantiser(self, backbone: Backbone) -> Quantiser:
         return ResNetQuantiser(backbone)
