@@ -136,6 +136,22 @@ def test_a_runs_folder_is_its_weights_and_the_next_command_works(train, job, tmp
     assert "unfinished" in refusal(*job, weights=run, output=tmp_path / "c")
 
 
+def test_commands_that_write_nothing_name_a_next_one_too(job, checkpoint, tmp_path, capsys):
+    def last_line(*arguments, stream="out"):
+        command(*arguments)
+        return getattr(capsys.readouterr(), stream).splitlines()[-1]
+
+    def understood(line):
+        return cli.parse(shlex.split(line.removeprefix("Next: vc-rcnn ")))
+
+    store, photo = tmp_path / "my store", next(job[-3].iterdir())
+    assert last_line(*job, "--output", store) == last_line("verify", store, "--boxes", job[-1])
+    compared = last_line("compare", store, f"b={store}", "--train-boxes", job[-1])
+    assert understood(compared).obj == understood(compared).vc == store
+    asked = "predict", photo, "--weights", checkpoint, "--box", 1, 2, 30, 40
+    assert understood(last_line(*asked, stream="err")).images == [photo.parent]
+
+
 @pytest.mark.slow
 def test_on_a_terminal_training_shows_a_bar_and_ctrl_c_saves(train, tmp_path):
     ours, theirs = pty.openpty()

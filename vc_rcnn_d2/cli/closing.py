@@ -3,6 +3,7 @@
 import os
 import shlex
 from pathlib import Path
+from typing import TextIO
 
 
 def shown(word: object) -> str:
@@ -11,5 +12,9 @@ def shown(word: object) -> str:
     return os.path.relpath(str(word)) if is_below else str(word)
 
 
-def suggest(*words: object) -> None:
-    print(f"Next: vc-rcnn {shlex.join(map(shown, words))}")
+def suggest(*words: object, file: TextIO | None = None) -> None:
+    print(f"Next: vc-rcnn {shlex.join(map(shown, words))}", file=file)
+
+
+def suggest_reading(store: Path) -> None:
+    print(f"Next, in Python: vc_rcnn_d2.open_store({shown(store)!r})[ID].features")

@@ -10,6 +10,7 @@ from ..common.errors import InputError
 from ..common.intervals import bootstrap_interval, table
 from ..stores import Store, open_labelled, open_stores
 from ..stores.conventions import check_box_format
+from .closing import suggest
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -31,6 +32,10 @@ def run(arguments: argparse.Namespace) -> None:
     scores = compare(stores, training, test, arguments.resamples)
     print(_table(scores), _shift_table(scores), sep="\n\n")
     print(f"\nPer cent, with 95% intervals from resampling the {len(test.by_image)} test images.")
+    base, *ours = (path for _, path in arguments.stores)
+    given = "--obj", base, *(["--vc", ours[0]] if ours else [])
+    rest = "--train TRAIN_CAPTIONS --test TEST_CAPTIONS --preset small --output scores"
+    suggest("downstream", "updown-captioner", *given, *rest.split())
 
 
 def _boxes(path: Path, arguments: argparse.Namespace, split: str | None) -> Store:

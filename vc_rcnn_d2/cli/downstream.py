@@ -59,6 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
         pictures.draw(comparison, shown, seeds[0])
     also = ", and attention pictures," if pictures else ""
     print(f"Wrote each run's model, results.json and scores.json{also} to {comparison.folder}")
+    if shown and not pictures:
+        print("Next: the same command with --images DIR draws what each model attends to.")
 
 
 def _preset(arguments: argparse.Namespace) -> Preset:

@@ -9,7 +9,7 @@ from ..stores.verification import about_empty
 from ..stores.writing.job import Outcome
 from ..stores.writing.output import state_folder
 from ..stores.writing.state import FAILURES, find_state_folder, read_manifest
-from .closing import shown
+from .closing import suggest_reading
 
 # Whoever writes one of these expects a file, and would not want a folder of that name.
 _FILE_SUFFIXES = (
@@ -46,10 +46,10 @@ def conclude(arguments: argparse.Namespace, outcome: Outcome, patient: bool = Fa
     """`patient` leaves a non-zero exit status to the shard that finishes last."""
     waiting = f"; {outcome.remaining} are left to other shards" if outcome.remaining else ""
     print(f"Wrote {arguments.output}: {outcome.done} image(s) done{waiting}.")
-    if outcome.done and not (outcome.remaining or outcome.failures):
-        print(f"Next, in Python: vc_rcnn_d2.open_store({shown(arguments.output)!r})[ID].features")
     if outcome.empty:
         print(about_empty(outcome.empty))
+    if outcome.done and not (outcome.remaining or outcome.failures):
+        suggest_reading(arguments.output)
     if outcome.failures:
         causes = [f"image {key}: {cause}" for key, cause in outcome.failures.items()]
         listed = state_folder(arguments.output, FORMATS[arguments.format]) / FAILURES

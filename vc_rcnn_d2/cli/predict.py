@@ -17,6 +17,7 @@ from ..extraction.detections import Detections
 from ..extraction.detectors import load_detector
 from ..extraction.prediction import NO_TABLES, Prediction
 from ..weights import SHIPPED
+from .closing import suggest
 from .parser import refuse_idle
 
 _MOST_BOXES, _LIKELY = 5, 0.7
@@ -46,6 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
 
         write_bytes(arguments.draw, png(draw_prediction(image, boxes, answer)))
         print(f"Wrote {arguments.draw}", file=sys.stderr)
+    weights = ["--weights", arguments.weights] if arguments.weights else []
+    where = "--images", arguments.photo.parent, "--output", "features"
+    suggest("extract", *weights, *where, file=sys.stderr)
 
 
 def _varied(found: Detections, size: tuple[int, int]) -> np.ndarray:

@@ -8,6 +8,7 @@ from ..common.errors import InputError, listing
 from ..stores import open_store, open_stores
 from ..stores.conventions import check_box_format
 from ..stores.verification import about_empty, unchecked, verify
+from .closing import suggest_reading
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -29,3 +30,4 @@ def run(arguments: argparse.Namespace) -> None:
         print(about_empty(empty))
     if limits := unchecked(store):
         print(limits)
+    suggest_reading(arguments.store)
