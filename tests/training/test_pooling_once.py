@@ -1,5 +1,6 @@
 """Training from the cache of pooled regions."""
 
+import itertools
 import json
 import shutil
 
@@ -9,6 +10,7 @@ import torch
 from conftest import command, contents, edited, final, only_images, refusal
 from PIL import Image, ImageOps
 
+from vc_rcnn_d2.common.sequences import read_ahead
 from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.datasets import load_dataset
 from vc_rcnn_d2.modeling import TimmTrunk
@@ -123,12 +125,21 @@ def test_pooling_and_training_resume_to_the_same_bits(
     assert f"{shards[2]} is damaged" in refusal(*train_frozen(tmp_path / "other", SOLVER__EPOCHS=9))
 
 
+def test_reading_ahead_keeps_the_order_and_fails_at_the_right_item():
+    asked = []
+    results = read_ahead(lambda at: asked.append(at) or 60 // (5 - at), itertools.count(), 2)
+    assert list(itertools.islice(results, 5)) == [12, 15, 20, 30, 60]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+    assert asked == list(range(7))
+
+
 def test_training_draws_every_view(train_frozen, tmp_path, monkeypatch):
     views, read = [], pooled.PooledRegions.read
 
-    def spy(regions, images):
-        views.extend(view for _, view in images)
-        return read(regions, images)
+    def spy(regions, image, view=0, *rest):
+        views.append(view)
+        return read(regions, image, view, *rest)
 
     monkeypatch.setattr(pooled.PooledRegions, "read", spy)
     command(*train_frozen(tmp_path, INPUT__VIEWS=3))
@@ -161,8 +172,8 @@ def test_a_flipped_view_pools_the_mirrored_box_of_the_mirrored_picture(
         run = plan_run(load_config("vc_dinov2_S.yaml", options), dataset)
         regions = pooled.PooledRegions(run.build_model(), run.cfg)
         regions.fill(dataset, [])
-        rows.append(regions.read([(image, view) for image in dataset.images]))
-    torch.testing.assert_close(*rows, atol=0.01, rtol=0)
+        rows.append(np.concatenate([regions.read(image, view) for image in dataset.images]))
+    np.testing.assert_allclose(*rows, atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize(

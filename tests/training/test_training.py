@@ -58,6 +58,29 @@ def test_a_run_killed_ten_times_ends_with_the_same_bits(train, tmp_path):
     )
 
 
+def test_a_picture_that_goes_missing_costs_no_steps(train, scenes, tmp_path, monkeypatch):
+    images = shutil.copytree(scenes.with_name("images"), tmp_path / "images")
+    command(*train(tmp_path / "calm", images=images))
+    step = VCTrainer.run_step
+
+    def losing_the_disk(trainer):
+        if trainer.iter == 4:
+            images.rename(tmp_path / "away")
+        step(trainer)
+
+    arguments = train(tmp_path / "run", "--resume", images=images)
+    with monkeypatch.context() as patch:
+        patch.setattr(VCTrainer, "run_step", losing_the_disk)
+        message = refusal(*arguments)
+    assert str(images) in message and "--resume" in message
+    assert (tmp_path / "run/model_0000003.pth").exists()
+    (tmp_path / "away").rename(images)
+    command(*arguments)
+    torch.testing.assert_close(
+        final(tmp_path / "run").state, final(tmp_path / "calm").state, rtol=0, atol=0
+    )
+
+
 @pytest.mark.slow
 def test_sigterm_saves_and_a_drawn_seed_is_resumed(train, tmp_path):
     settings = {

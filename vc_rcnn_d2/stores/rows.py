@@ -1,6 +1,6 @@
-"""Arrays kept under their provenance, in memory-mapped shards that many jobs may add to."""
+"""Arrays kept under their provenance, in shards that many jobs may add to."""
 
-import mmap
+import os
 import uuid
 import zlib
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..common.errors import InputError
+from ..common.errors import InputError, reading
 from ..common.files import read_json, write_bytes, write_json
 
 DTYPE = np.dtype("<f2")
@@ -48,16 +48,16 @@ class RowCache:
         self._places |= {digest: (str(shard), *span) for digest, span in spans.items()}
 
     def read(self, digest: str) -> np.ndarray:
-        """Flat. Only this array is mapped, so neither memory nor open files grow with the cache."""
+        """Flat. Neither memory nor open files grow with the cache.
+
+        Mapping the shard is slower: each fault reads its surroundings too, under Python's lock.
+        """
         shard, start, end, written = self._places[digest]
-        margin = start % mmap.ALLOCATIONGRANULARITY
         with (
-            open(shard, "rb", buffering=0) as file,
-            mmap.mmap(
-                file.fileno(), end - start + margin, access=mmap.ACCESS_READ, offset=start - margin
-            ) as mapped,
+            reading(shard, "Run again, which pools what is missing."),
+            open(shard, "rb", 0) as file,
         ):
-            content = mapped[margin:]
+            content = os.pread(file.fileno(), end - start, start)
         if zlib.crc32(content) != written:
             raise InputError(f"{shard} is damaged. Remove it and run again, which makes it anew.")
         return np.frombuffer(content, DTYPE)

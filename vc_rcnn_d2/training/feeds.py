@@ -10,10 +10,11 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from ..common.devices import sent
-from ..common.sequences import batched
+from ..common.sequences import batched, read_ahead
 from ..data.datasets import Dataset, LabelledImage
 from ..data.loading import Batches, ModelInput, evaluation_loader, labelled_input, training_loader
 from ..data.sampling import own_share, steps
+from ..data.workers import Loader
 from ..extraction import FeatureExtractor
 from ..modeling import Labels, family_of
 from ..modeling.proposals import GroundTruthBoxes
@@ -23,6 +24,7 @@ from .pooled import PooledRegions
 from .resolving import training_precision
 
 _IMAGES_AT_ONCE = 64
+_BATCHES_AHEAD = 2  # A large cache is read from the disk, which no step should wait for.
 
 
 class Feed:
@@ -48,7 +50,7 @@ class Feed:
                 }
             yield batch
 
-    def evaluation_batches(self, dataset: Dataset) -> Batches | list[list[ModelInput]]:
+    def evaluation_batches(self, dataset: Dataset) -> Batches | Loader[list[ModelInput]]:
         """This process's share of the images, as at test time."""
         return evaluation_loader(dataset, self.cfg)
 
@@ -73,23 +75,36 @@ class CachedFeed(Feed):
     def __init__(self, network: GeneralizedRCNN, cfg: CfgNode) -> None:
         super().__init__(network, cfg)
         self.regions = PooledRegions(network, cfg)
-        self.model = _HeadsAlone(network, self.regions)
+        self.model = _HeadsAlone(network)
 
     def prepare(self, training: Dataset | None, validation: Sequence[Dataset]) -> None:
         self.regions.fill(training, validation)
 
     def training_batches(self, dataset: Dataset, first_step: int) -> Iterator[list[ModelInput]]:
-        for random, places in steps(dataset, self.cfg, first_step):
+        def batch(step: tuple[np.random.Generator, list[int]]) -> list[ModelInput]:
+            random, places = step
             views = random.integers(self.cfg.INPUT.VIEWS, size=len(places)).tolist()
             drawn = list(zip(places, views, strict=True))[own_share()]
-            yield [_training_input(dataset.images[place], place, view) for place, view in drawn]
+            return [self._training_input(dataset.images[at], at, view) for at, view in drawn]
 
-    def evaluation_batches(self, dataset: Dataset) -> Batches | list[list[ModelInput]]:
-        inputs = [
-            labelled_input(image, place, image.boxes, image.frame[::-1]) | {"pooled": (image, 0)}
-            for place, image in list(enumerate(dataset.images))[own_share()]
-        ]
-        return list(batched(inputs, _IMAGES_AT_ONCE))
+        return read_ahead(batch, steps(dataset, self.cfg, first_step), _BATCHES_AHEAD)
+
+    def _training_input(self, image: LabelledImage, place: int, view: int) -> ModelInput:
+        return {
+            "pooled": self.regions.read(image, view),
+            "instances": Instances((0, 0), gt_classes=torch.from_numpy(image.classes)),
+            "image_id": place,
+            "file_name": image.path,
+        }
+
+    def evaluation_batches(self, dataset: Dataset) -> Batches | Loader[list[ModelInput]]:
+        def one(place: int) -> ModelInput:
+            image = dataset.images[place]
+            labelled = labelled_input(image, place, image.boxes, image.frame[::-1])
+            return labelled | {"pooled": self.regions.read(image)}
+
+        batches = list(batched(range(len(dataset.images))[own_share()], _IMAGES_AT_ONCE))
+        return Loader(lambda places: list(map(one, places)), batches)
 
     def features(self, dataset: Dataset) -> Iterator[tuple[int, np.ndarray]]:
         places = [place for place, image in enumerate(dataset.images) if len(image.boxes)]
@@ -102,8 +117,8 @@ class CachedFeed(Feed):
     def features_of(self, images: Sequence[LabelledImage], with_crowds: bool = False) -> np.ndarray:
         """float32 (R, d), as at test time."""
         heads, was_training = self.network.roi_heads, self.network.roi_heads.training
-        pooled = self.regions.read([(image, 0) for image in images], with_crowds)
-        features = heads.eval().region_features(pooled)
+        parts = [self.regions.read(image, 0, with_crowds) for image in images]
+        features = heads.eval().region_features(_joined(parts, self.network.device))
         heads.train(was_training)
         return features.cpu().numpy()
 
@@ -112,25 +127,20 @@ def feed_for(network: GeneralizedRCNN, cfg: CfgNode) -> Feed:
     return (CachedFeed if family_of(cfg).is_frozen(cfg) else Feed)(network, cfg)
 
 
-def _training_input(image: LabelledImage, place: int, view: int) -> ModelInput:
-    labels = Instances((0, 0), gt_classes=torch.from_numpy(image.classes))
-    return {
-        "pooled": (image, view),
-        "instances": labels,
-        "image_id": place,
-        "file_name": image.path,
-    }
+def _joined(pooled: list[np.ndarray], device: torch.device) -> Tensor:
+    return sent(torch.from_numpy(np.concatenate(pooled)), device).float()
 
 
 class _HeadsAlone(nn.Module):
-    """`GeneralizedRCNN` for inputs that name their `pooled` regions in place of an `image`."""
+    """`GeneralizedRCNN` for inputs that hold their `pooled` regions in place of an `image`."""
 
-    def __init__(self, network: GeneralizedRCNN, regions: PooledRegions) -> None:
+    def __init__(self, network: GeneralizedRCNN) -> None:
         super().__init__()
-        self.roi_heads, self._regions = network.roi_heads, regions
+        self.roi_heads = network.roi_heads
 
     def forward(self, inputs: list[ModelInput]) -> dict[str, Tensor] | list[dict[str, Instances]]:
-        pooled = self._regions.read([one["pooled"] for one in inputs])
+        device = self.roi_heads.self_predictor.weight.device
+        pooled = _joined([one["pooled"] for one in inputs], device)
         if self.training:
             return self.roi_heads.losses(
                 pooled, Labels.of([one["instances"] for one in inputs]).to(pooled.device)

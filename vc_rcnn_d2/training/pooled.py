@@ -9,13 +9,11 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils import comm
-from torch import Tensor, nn
+from torch import nn
 
-from ..common.devices import sent
 from ..common.errors import InputError
 from ..common.files import user_cache
 from ..common.sequences import batched, with_progress
@@ -54,16 +52,12 @@ class PooledRegions:
             for one, jitter in zip(self._preparations, self._jitters, strict=True)
         ]
 
-    def read(
-        self, images: Sequence[tuple[LabelledImage, int]], with_crowds: bool = False
-    ) -> Tensor:
-        """float32 (R, C, K, K) on the network's device, for pairs of an image and a view."""
-        parts = [np.zeros((0, *self.shape), DTYPE)]
-        for image, view in images:
-            if len(_all_boxes(image)):
-                rows = self.cache.read(self.digest(image, view)).reshape(-1, *self.shape)
-                parts.append(rows if with_crowds or not image.listed else rows[image.listed[1]])
-        return sent(torch.from_numpy(np.concatenate(parts)), self._network.device).float()
+    def read(self, image: LabelledImage, view: int = 0, with_crowds: bool = False) -> np.ndarray:
+        """float16 (n, C, K, K). Several threads may call this."""
+        if not len(_all_boxes(image)):
+            return np.zeros((0, *self.shape), DTYPE)
+        rows = self.cache.read(self.digest(image, view)).reshape(-1, *self.shape)
+        return rows if with_crowds or not image.listed else rows[image.listed[1]]
 
     def digest(self, image: LabelledImage, view: int) -> str:
         if (key := (id(image), view)) not in self._digests:

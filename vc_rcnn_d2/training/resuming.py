@@ -27,8 +27,8 @@ def saved_state(run: Run) -> dict[str, Any]:
         return {}
     if run.weights.training_state is None:
         raise InputError(
-            f"{run.weights.source} holds no training state to resume. Give it as MODEL.WEIGHTS, "
-            "with another OUTPUT_DIR."
+            f"{run.weights.source} holds no training state to resume. Give it as --weights, "
+            "with another --output."
         )
     return run.weights.training_state
 
@@ -46,6 +46,6 @@ def checked_identity(run: Run, dataset: Dataset, saved: dict[str, Any]) -> dict[
     if changed := [f"{key} was {was}" for key, was in before.items() if identity[key] != was]:
         raise InputError(
             f"The run in {cfg.OUTPUT_DIR} cannot be resumed with other settings. Restore them, or "
-            f"fine-tune from its checkpoint in another OUTPUT_DIR.{listing(changed)}"
+            f"fine-tune from its checkpoint with another --output.{listing(changed)}"
         )
     return identity

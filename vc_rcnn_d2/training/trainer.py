@@ -109,12 +109,16 @@ class VCTrainer(DefaultTrainer):
         self.signalled = self.signalled or number
 
     def run_step(self) -> None:
-        self.batch = next(self._batches)
+        self.batch = self._next_batch()
         for image in self.batch:
             if (dropped := self.dropped_pairs.get(image["image_id"])) is not None:
                 image["instances"].pair_mask = pair_mask(dropped, len(image["instances"]))
         # Dropout and the like, in other projects' backbones, then resume exactly too.
-        torch.manual_seed(hash((self.cfg.SEED, self.iter, comm.get_rank())) % 2**63)
+        seed = hash((self.cfg.SEED, self.iter, comm.get_rank())) % 2**63
+        # `torch.manual_seed` would format a traceback for each kind of device that is absent.
+        torch.default_generator.manual_seed(seed)
+        if self.network.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
         with self.computing():
             losses = self.model(self.batch)
         self.optimizer.zero_grad()
@@ -122,6 +126,16 @@ class VCTrainer(DefaultTrainer):
             sum(losses.values()).backward()
         self._record(losses)
         self.optimizer.step()
+
+    def _next_batch(self) -> list[ModelInput]:
+        try:
+            return next(self._batches)
+        except InputError as error:
+            # Every file was sound at the start. Going on without one would hide a lost disk.
+            self.save(steps_done=self.iter)
+            raise InputError(
+                f"{error}\nThen add --resume, to go on from the last checkpoint."
+            ) from error
 
     def _record(self, losses: dict[str, torch.Tensor]) -> None:
         """Reading a loss waits for the device, so a GPU's are read only when they are logged."""
@@ -192,7 +206,7 @@ class VCTrainer(DefaultTrainer):
 
     def _restore_optimizer(self, moments: dict[str, Any]) -> None:
         """Moments come from the checkpoint, and rates from the config, which may lower them."""
-        remedy = "Give the checkpoint as MODEL.WEIGHTS, with another OUTPUT_DIR."
+        remedy = "Give the checkpoint as --weights, with another --output."
         with reading(f"The optimizer's state in {self.cfg.OUTPUT_DIR}", remedy, *MISSHAPEN):
             load_moments(self.optimizer, self.network, moments)
         self.scheduler.last_epoch = min(self.start_iter, self.max_iter - 1)
