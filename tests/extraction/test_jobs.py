@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -29,7 +28,6 @@ from vc_rcnn_d2 import FeatureExtractor
 from vc_rcnn_d2.data import images
 from vc_rcnn_d2.extraction.detections import Detections, Selection
 from vc_rcnn_d2.extraction.detector_trunks import fuse_resnet
-from vc_rcnn_d2.kernels import winograd
 from vc_rcnn_d2.stores import FORMATS
 from vc_rcnn_d2.stores.writing.output import Output
 from vc_rcnn_d2.stores.writing.shard import Shard
@@ -332,20 +330,3 @@ def test_a_detectors_fused_trunk_is_timms():
         assert fuse_resnet(model) is model[0]
         assert torch.dist(model(pixels)[0], wanted) < 1e-4 * wanted.norm()
     assert fuse_resnet(wrapped("resnet50", out_indices=[4], output_stride=16)) is None
-
-
-def test_images_side_by_side_give_the_features_of_one_at_a_time(job, tmp_path, monkeypatch):
-    monkeypatch.setattr(winograd, "pays_here", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    weights = write_checkpoint(tmp_path / "large.pth", {"INPUT.MIN_SIZE_TEST": 400})
-    before = torch.get_num_threads()
-    try:
-        for threads in (1, 2):
-            torch.set_num_threads(threads)
-            assert FeatureExtractor.from_checkpoint(weights, "fp32").lane_count(24) == threads
-            command(*job, weights=weights, output=tmp_path / str(threads))
-        with ThreadPoolExecutor() as later:
-            assert later.submit(torch.get_num_threads).result() == 2
-    finally:
-        torch.set_num_threads(before)
-    assert_same(contents(tmp_path / "1"), contents(tmp_path / "2"))

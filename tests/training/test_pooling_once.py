@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 from conftest import command, contents, edited, final, only_images, refusal
 from PIL import Image, ImageOps
 
-from vc_rcnn_d2.common.sequences import read_ahead
+from vc_rcnn_d2.common.sequences import map_ahead
 from vc_rcnn_d2.config import load_config
 from vc_rcnn_d2.data.datasets import load_dataset
 from vc_rcnn_d2.modeling import TimmTrunk
@@ -126,12 +127,12 @@ def test_pooling_and_training_resume_to_the_same_bits(
 
 
 def test_reading_ahead_keeps_the_order_and_fails_at_the_right_item():
-    asked = []
-    results = read_ahead(lambda at: asked.append(at) or 60 // (5 - at), itertools.count(), 2)
+    items = itertools.count()
+    results = map_ahead(lambda at: 60 // (5 - at), items, 2, ThreadPoolExecutor(2))
     assert list(itertools.islice(results, 5)) == [12, 15, 20, 30, 60]
     with pytest.raises(ZeroDivisionError):
         next(results)
-    assert asked == list(range(7))
+    assert next(items) == 8
 
 
 def test_training_draws_every_view(train_frozen, tmp_path, monkeypatch):

@@ -19,15 +19,25 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(islice(remaining, size)), [])
 
 
-def read_ahead(read: Callable[[T], U], items: Iterable[T], count: int) -> Iterator[U]:
-    """`map(read, items)`, kept `count` results ahead by a thread. `items` may be endless."""
-    remaining = iter(items)
-    with ThreadPoolExecutor(1) as thread:
-        waiting = deque(thread.submit(read, item) for item in islice(remaining, count))
-        while waiting:
-            result = waiting.popleft().result()
-            waiting.extend(thread.submit(read, item) for item in islice(remaining, 1))
-            yield result
+def ahead(items: Iterable[T], count: int) -> Iterator[T]:
+    """The same items, each taken `count` turns before it is given."""
+    waiting: deque[T] = deque()
+    for item in items:
+        waiting.append(item)
+        if len(waiting) > count:
+            yield waiting.popleft()
+    yield from waiting
+
+
+def map_ahead(
+    work: Callable[[T], U], items: Iterable[T], count: int, threads: ThreadPoolExecutor
+) -> Iterator[U]:
+    """`map(work, items)`, kept `count` results ahead by `threads`, which end with it."""
+    try:
+        for started in ahead((threads.submit(work, item) for item in items), count):
+            yield started.result()
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def with_progress(images: Iterable[T], activity: str, total: int, done: int = 0) -> Iterable[T]:

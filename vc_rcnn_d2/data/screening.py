@@ -36,6 +36,11 @@ class LabelledImage:
     def frame(self) -> Size:
         return self.size or image_size(self.path)
 
+    @property
+    def all_boxes(self) -> np.ndarray:
+        """With crowds and others that are set aside, as a feature store has them."""
+        return self.listed[0] if self.listed else self.boxes
+
     def renumbered(self, classes: np.ndarray) -> "LabelledImage":
         """With these classes. A box whose class is -1 is set aside, as a crowd is."""
         if (kept := classes >= 0).all():

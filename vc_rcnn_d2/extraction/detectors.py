@@ -39,6 +39,7 @@ class Detector(ABC):
     class_names: dict[int, str]
     _weights: dict[str, Tensor]
     _settings = ""
+    shares_cores_badly = False  # As `Family`'s. An unknown model may not be safe in threads.
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.dtype = device, torch.float32
@@ -132,6 +133,7 @@ class HuggingFaceDetector(Detector):
         self._weights, self.class_names = model.state_dict(), dict(model.config.id2label)
         if trunk := fuse_resnet(model):
             narrow(trunk, lambda: self.dtype)
+            self.shares_cores_badly = device.type == "cpu"
         self.model: Any = model.to(device)
 
     def prepare(self, image: Image.Image) -> Tensor:

@@ -32,7 +32,7 @@ from ..modeling.backbones.family import Statistics
 from ..stores.record import as_boxes
 from ..weights import SHIPPED, TrainedModel, load_trained
 from .batch import Batch, Batching
-from .lanes import lane_count, lanes
+from .lanes import lane_count, side_by_side
 from .prediction import Prediction
 
 BoxesLike: TypeAlias = ArrayLike | Tensor | Boxes  # (N, 4): x1, y1, x2, y2 in pixels
@@ -211,11 +211,13 @@ class FeatureExtractor:
     def _rows(self, prepared: Sequence[Prepared]) -> list[np.ndarray]:
         results: dict[int, np.ndarray] = {}
         batches = list(self.batching.batches(prepared))
-        with lanes(lambda batch: self.forward(batch).cpu(), self.lane_count(len(batches))) as start:
-            started = [start(batch) for _, batch in batches]
-            for (places, batch), wait in zip(batches, started, strict=True):
-                rows = self.split_rows(wait(), batch)
-                results |= dict(zip(places, map(self.checked, rows), strict=True))
+        found = side_by_side(
+            lambda one: self.forward(one[1]).cpu(), batches, self.lane_count(len(batches))
+        )
+        for (places, batch), rows in zip(batches, found, strict=True):
+            results |= dict(
+                zip(places, map(self.checked, self.split_rows(rows, batch)), strict=True)
+            )
         return [results[place] for place in range(len(prepared))]
 
     def lane_count(self, batches: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,9 +19,18 @@ from ..stores.writing.output import Output
 from ..stores.writing.shard import WHOLE, Shard
 from .detections import Detections
 from .detectors import Detector, Shown
+from .lanes import lane_count, side_by_side
 from .pictures import ImageList
 
+Found: TypeAlias = np.ndarray | Failure  # The rows that are chosen for a picture
 _CHUNK = 16
+_MOST_LANES = 2  # Each holds the maps of a picture at short side 800.
+
+
+class _Loaded(NamedTuple):
+    records: list[Record]
+    shown: list[Shown]
+    failures: list[Failure]
 
 
 class Finder:
@@ -57,22 +66,30 @@ class Finder:
         self.pending = set(self.job.pending)
         return closing(output)
 
-    def keep(self, records: Sequence[Record], shown: Sequence[Shown]) -> list[np.ndarray | Failure]:
-        """The rows of each picture. `records` give their keys and hashes."""
-        outcomes: list[np.ndarray | Failure] = []
+    def lane_count(self, pictures: int) -> int:
+        return lane_count(min(pictures, _MOST_LANES)) if self.detector.shares_cores_badly else 1
+
+    def find(self, records: Sequence[Record], shown: Sequence[Shown]) -> list[Found]:
+        """For each picture. It keeps nothing, so that lanes can call it."""
+        outcomes: list[Found] = []
         for record, found in zip(records, self.detector.find(shown), strict=True):
             try:
-                outcomes.append(rows := self._choose(found))
+                outcomes.append(self._choose(found))
             except InputError as error:
-                outcomes.append(failure := Failure(record.key, str(error)))
-                self.job.fail(*failure)
+                outcomes.append(Failure(record.key, str(error)))
+        return outcomes
+
+    def keep(self, records: Sequence[Record], outcomes: Sequence[Found]) -> None:
+        """`records` give the pictures' keys and hashes."""
+        for record, rows in zip(records, outcomes, strict=True):
+            if isinstance(rows, Failure):
+                self.job.fail(*rows)
                 continue
             made_from = Provenance(image=record.made_from.image)
             self.job.save(
                 Record(record.key, image_name=record.image_name, made_from=made_from), rows
             )
             self.pending.discard(record.key)
-        return outcomes
 
     def do_now(self, keys: Iterable[str]) -> None:
         """Detect those of `keys` that are pending, with no other model beside the detector."""
@@ -88,13 +105,18 @@ class Finder:
         loader = Loader(
             self._load, chunks, num_workers=min(workers, len(chunks)), pin_memory=on_gpu
         )
-        for chunk, (records, shown, failures) in zip(chunks, loader, strict=True):
-            for failure in failures:
+        finds = side_by_side(
+            lambda one: (one, self.find(one.records, one.shown)),
+            loader,
+            self.lane_count(len(wanted)),
+        )
+        for chunk, (loaded, outcomes) in zip(chunks, finds, strict=True):
+            for failure in loaded.failures:
                 self.job.fail(*failure)
-            self.keep(records, shown)
+            self.keep(loaded.records, outcomes)
             yield from chunk
 
-    def _load(self, keys: list[str]) -> tuple[list[Record], list[Shown], list[Failure]]:
+    def _load(self, keys: list[str]) -> _Loaded:
         records, prepared, sizes, failures = [], [], [], []
         for key in keys:
             try:
@@ -106,4 +128,4 @@ class Finder:
             records.append(record)
             prepared.append(self.detector.prepare(image))
             sizes.append(image.size)
-        return records, self.detector.show(prepared, sizes), failures
+        return _Loaded(records, self.detector.show(prepared, sizes), failures)

@@ -3,18 +3,17 @@
 Small operators, such as Winograd's strips, lose speed when several cores have to share each one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from typing import TypeVar
 
 import torch
-from torch import Tensor
 
-from .batch import Batch
+from ..common.sequences import map_ahead
 
-Forward = Callable[[Batch], Tensor]
-Start = Callable[[Batch], Callable[[], Tensor]]  # Gives a function that waits for the rows
+T = TypeVar("T")
+U = TypeVar("U")
+
 _MOST = 8  # More would wait for Python's lock.
 
 
@@ -24,17 +23,16 @@ def lane_count(batches: int) -> int:
     return max(count for count in range(1, max(min(_MOST, batches), 1) + 1) if threads % count == 0)
 
 
-@contextmanager
-def lanes(forward: Forward, count: int) -> Iterator[Start]:
-    if count == 1:
-        yield lambda batch: partial(Tensor.detach, forward(batch))
+def side_by_side(work: Callable[[T], U], batches: Iterable[T], lanes: int) -> Iterator[U]:
+    """`map(work, batches)`."""
+    if lanes == 1:
+        yield from map(work, batches)
         return
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(
-        count, initializer=torch.set_num_threads, initargs=(threads // count,)
+        lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,)
     )
     try:
-        yield lambda batch: pool.submit(forward, batch).result
+        yield from map_ahead(work, batches, 2 * lanes, pool)
     finally:
-        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # Later threads would inherit the lanes' share.

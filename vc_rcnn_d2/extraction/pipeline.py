@@ -1,10 +1,10 @@
 """Features for a stream of records, with decoding and writing beside the device's work."""
 
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..common.errors import InputError
+from ..common.sequences import ahead
 from ..data.images import Size, image_size, load_image
 from ..data.preparation import Preparation, Prepared
 from ..data.sources import Pictures
@@ -21,8 +22,8 @@ from ..stores.store import Store
 from .batch import Batch, Batching
 from .detectors import Shown
 from .extractor import FeatureExtractor
-from .finding import Finder
-from .lanes import Start, lanes
+from .finding import Finder, Found
+from .lanes import side_by_side
 
 _SORTING_WINDOW = 2048  # Images that are grouped by size at a time.
 _CPU_CHUNK = 8  # Images that the CPU decodes side by side before it returns to the model.
@@ -57,7 +58,7 @@ class _Decoder:
     threads: int
     finder: Finder | None
 
-    def load(self, keys: list[str]) -> tuple[list[_Loaded], list[Failure]]:
+    def load(self, keys: list[str]) -> list[_Loaded | Failure]:
         with ThreadPoolExecutor(self.threads) as threads:
             outcomes = list((threads.map if self.threads > 1 else map)(self.decode, keys))
         good = [outcome for outcome in outcomes if isinstance(outcome, _Decoded)]
@@ -65,7 +66,7 @@ class _Decoder:
             self._loaded([good[place] for place in places], batch)
             for places, batch in self.batching.batches([one.prepared for one in good])
         ]
-        return batches, [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+        return [*(outcome for outcome in outcomes if isinstance(outcome, Failure)), *batches]
 
     def _loaded(self, images: list[_Decoded], batch: Batch) -> _Loaded:
         pixels = [one.for_detector for one in images if one.for_detector is not None]
@@ -129,20 +130,14 @@ def extract_records(
     decoder = _Decoder(source, pictures, extractor.preparation, extractor.batching, threads, finder)
     chunks = decoder.chunks(keys, 1 if workers else max(_CPU_CHUNK, threads))
     loader = Loader(decoder.load, chunks, num_workers=workers, pin_memory=on_gpu)
-    running: deque[_Running] = deque()
-    count = 1 if finder else extractor.lane_count(len(keys))  # A detector wants all the cores.
-    ahead = _BATCHES_AHEAD if on_gpu else 2 * (count - 1)
-    with lanes(lambda batch: extractor.forward(batch).to("cpu", non_blocking=True), count) as start:
-        for batches, failures in loader:
-            yield from failures
-            for records, batch, shown in batches:
-                if finder and shown:
-                    yield from _add_boxes(finder, extractor.preparation, records, batch, shown)
-                running.append(_Running(extractor, records, batch, start))
-                if len(running) > ahead:
-                    yield from running.popleft().outcomes()
-        for launched in running:
-            yield from launched.outcomes()
+    loaded = chain.from_iterable(loader)
+
+    def launch(one: _Loaded | Failure) -> _Running | Failure:
+        return one if isinstance(one, Failure) else _Running(extractor, finder, one)
+
+    lanes = (finder if finder and finder.pending else extractor).lane_count(len(keys))
+    for one in ahead(side_by_side(launch, loaded, lanes), _BATCHES_AHEAD if on_gpu else 0):
+        yield from [one] if isinstance(one, Failure) else one.outcomes()
 
 
 def _frame(record: Record) -> Size:
@@ -150,45 +145,44 @@ def _frame(record: Record) -> Size:
     return record.made_from.frame
 
 
-def _add_boxes(
-    finder: Finder,
-    preparation: Preparation,
-    records: list[Record],
-    batch: Batch,
-    shown: list[Shown],
-) -> Iterator[Failure]:
-    """Fills in the records and the batch. A record that fails is left without boxes."""
-    places = [place for place, record in enumerate(records) if record.boxes is None]
-    for place, boxes in zip(
-        places, finder.keep([records[at] for at in places], shown), strict=True
-    ):
-        if isinstance(boxes, Failure):
-            yield boxes
-            continue
-        record = records[place]
-        try:
-            batch.boxes[place] = preparation.placed(boxes, _frame(record), batch.sizes[place])
-            record.boxes = boxes
-        except InputError as error:
-            yield Failure(record.key, str(error))
-
-
 class _Running:
-    """A batch on its way through the device. Collecting it waits for that batch alone."""
+    """A batch on its way through the device. Collecting it waits for that batch alone.
 
-    def __init__(
-        self, extractor: FeatureExtractor, records: list[Record], batch: Batch, start: Start
-    ) -> None:
-        self.extractor, self.records, self.batch = extractor, records, batch
-        self.rows, device = start(batch), extractor.device
+    Making one writes nothing, so that lanes can.
+    """
+
+    def __init__(self, extractor: FeatureExtractor, finder: Finder | None, loaded: _Loaded) -> None:
+        self.extractor, self.finder = extractor, finder
+        self.records, self.batch, shown = loaded
+        places = [place for place, record in enumerate(self.records) if record.boxes is None]
+        self.detected = [self.records[place] for place in places]
+        self.found = finder.find(self.detected, shown) if finder else []
+        self.failures = list(filter(None, map(self._add_boxes, places, self.found)))
+        self.rows = extractor.forward(self.batch).to("cpu", non_blocking=True)
+        device = extractor.device
         self.done = (
             torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
         )
 
+    def _add_boxes(self, place: int, found: Found) -> Failure | None:
+        """Fills in the record and the batch. A record that fails is left without boxes."""
+        if isinstance(found, Failure):
+            return found
+        record, size = self.records[place], self.batch.sizes[place]
+        try:
+            self.batch.boxes[place] = self.extractor.preparation.placed(found, _frame(record), size)
+        except InputError as error:
+            return Failure(record.key, str(error))
+        record.boxes = found
+        return None
+
     def outcomes(self) -> Iterator[Extracted | Failure]:
+        if self.finder:
+            self.finder.keep(self.detected, self.found)
+        yield from self.failures
         if self.done is not None:
             self.done.synchronize()
-        rows = self.extractor.split_rows(self.rows(), self.batch)
+        rows = self.extractor.split_rows(self.rows, self.batch)
         for record, features in zip(self.records, rows, strict=True):
             try:
                 if record.boxes is not None:

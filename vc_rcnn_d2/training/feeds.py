@@ -1,6 +1,7 @@
 """Where the heads' regions come from: the pixels at every step, or a cache that was pooled once."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from detectron2.structures import Instances
 from torch import Tensor, nn
 
 from ..common.devices import sent
-from ..common.sequences import batched, read_ahead
+from ..common.sequences import batched, map_ahead
 from ..data.datasets import Dataset, LabelledImage
 from ..data.loading import Batches, ModelInput, evaluation_loader, labelled_input, training_loader
 from ..data.sampling import own_share, steps
@@ -84,10 +85,11 @@ class CachedFeed(Feed):
         def batch(step: tuple[np.random.Generator, list[int]]) -> list[ModelInput]:
             random, places = step
             views = random.integers(self.cfg.INPUT.VIEWS, size=len(places)).tolist()
-            drawn = list(zip(places, views, strict=True))[own_share()]
-            return [self._training_input(dataset.images[at], at, view) for at, view in drawn]
+            own = list(zip(places, views, strict=True))[own_share()]
+            return [self._training_input(dataset.images[at], at, view) for at, view in own]
 
-        return read_ahead(batch, steps(dataset, self.cfg, first_step), _BATCHES_AHEAD)
+        drawn = steps(dataset, self.cfg, first_step)
+        return map_ahead(batch, drawn, _BATCHES_AHEAD, ThreadPoolExecutor(1))
 
     def _training_input(self, image: LabelledImage, place: int, view: int) -> ModelInput:
         return {

@@ -34,7 +34,10 @@ _AFTER_POOLING = ("MODEL.REGION_HEAD.", "MODEL.ROI_BOX_HEAD.NAME", "MODEL.ROI_BO
 
 
 class PooledRegions:
-    """View 0 of an image is as at test time. No view depends on the seed or the objective."""
+    """View 0 of an image is as at test time. No view depends on the seed or the objective.
+
+    Crowds are pooled too, so that whole feature stores can be written from the cache.
+    """
 
     def __init__(self, network: GeneralizedRCNN, cfg: CfgNode) -> None:
         self._network, self._cfg = network, cfg
@@ -54,14 +57,14 @@ class PooledRegions:
 
     def read(self, image: LabelledImage, view: int = 0, with_crowds: bool = False) -> np.ndarray:
         """float16 (n, C, K, K). Several threads may call this."""
-        if not len(_all_boxes(image)):
+        if not len(image.all_boxes):
             return np.zeros((0, *self.shape), DTYPE)
         rows = self.cache.read(self.digest(image, view)).reshape(-1, *self.shape)
         return rows if with_crowds or not image.listed else rows[image.listed[1]]
 
     def digest(self, image: LabelledImage, view: int) -> str:
         if (key := (id(image), view)) not in self._digests:
-            made_from = Provenance(image.content, image.size, _all_boxes(image), self._views[view])
+            made_from = Provenance(image.content, image.size, image.all_boxes, self._views[view])
             self._digests[key] = made_from.digest(), image  # Holding it keeps its id its own.
         return self._digests[key][0]
 
@@ -73,7 +76,7 @@ class PooledRegions:
             for one in (training.images if training else ())
         ]
         wanted += [(image, 0) for dataset in validation for image in dataset.images]
-        wanted = [pair for pair in wanted if len(_all_boxes(pair[0]))]
+        wanted = [pair for pair in wanted if len(pair[0].all_boxes)]
         self._require_room(self._missing(wanted))
         # Machines that share no disk still lack the other machines' shares after the first round.
         for share in (own_share(), slice(comm.get_local_rank(), None, comm.get_local_size())):
@@ -89,7 +92,7 @@ class PooledRegions:
 
     def _require_room(self, missing: list[tuple[LabelledImage, int]]) -> None:
         folder = self.cache.folder
-        regions = sum(len(_all_boxes(image)) for image, _ in missing)
+        regions = sum(len(image.all_boxes) for image, _ in missing)
         if not regions:
             logger.info(f"All regions are already pooled, in {folder}.")
             return
@@ -127,11 +130,6 @@ class PooledRegions:
                 yield self.digest(images[place], view), rows
 
 
-def _all_boxes(image: LabelledImage) -> np.ndarray:
-    """Crowds are pooled too, so that whole feature stores can be written from the cache."""
-    return image.listed[0] if image.listed else image.boxes
-
-
 def _preparation(cfg: CfgNode, view: int) -> Preparation:
     preparation = Preparation.from_config(cfg)
     if view == 0:
@@ -147,7 +145,7 @@ def _preparation(cfg: CfgNode, view: int) -> Preparation:
 
 def _jittered(image: LabelledImage, view: int, share: float) -> np.ndarray:
     """Users' boxes come from detectors, which draw them less tightly than annotators."""
-    boxes = _all_boxes(image)
+    boxes = image.all_boxes
     if not share:
         return boxes
     random = np.random.default_rng([int(image.content or "0", 16), view])

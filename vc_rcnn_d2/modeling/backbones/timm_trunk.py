@@ -148,6 +148,10 @@ class TimmFamily(Family):
     def for_extraction(self, backbone: TimmTrunk) -> None:
         backbone.may_be_padded = False
 
+    def shares_cores_badly(self, cfg: CfgNode, precision: str) -> bool:
+        """Its many small operators each make the cores wait for one another."""
+        return True
+
     def quantiser(self, backbone: Backbone) -> Quantiser:
         return LinearQuantiser(backbone)
 
