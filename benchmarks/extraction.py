@@ -40,8 +40,9 @@ from .race import Result, Round, hardware, print_table, race
 ON_GPU = torch.cuda.device_count() > 0
 PHOTOGRAPHS = 48
 HAS_BF16 = native_precision(torch.device("cuda" if ON_GPU else "cpu")) == "bf16"
-SLOW = ("stock", "timm", "ours, Python call", "ours, fp32")  # On a GPU they get fewer images.
 OTHER_WORK = ("stock R-101", "ours, with the detector")  # Their rows are not the reference's.
+# They get fewer images.
+SLOW = ("stock", "timm", "ours, Python call", "ours, fp32") if ON_GPU else OTHER_WORK
 
 
 @dataclass(frozen=True)
@@ -181,13 +182,15 @@ def start(build: Callable, checkpoint: Path, jobs: dict[int, workload.Job], outp
 
 
 def write_jobs(
-    files: list[Path], folder: Path, name: str, rounds: int, slow: bool
+    files: list[Path], folder: Path, name: str, rounds: int, slow: bool, is_shipped: bool
 ) -> dict[int, workload.Job]:
     """Warm-up meets every image size that the rounds will. Each round has its own images."""
     case = CASES[name]
     count = case.images
     if name == "cold":
         return {0: workload.write_job(files, folder, range(count), case.boxes)}
+    if is_shipped and not slow:  # So that its rounds last about as long as a ResNet's
+        count *= 3
     if ON_GPU:  # Every photograph equally often; the slow contenders just get fewer repeats.
         count = PHOTOGRAPHS * (4 if slow else 64 if case.boxes <= 100 else 16)
     spans: dict[int, Sequence[int]] = {
@@ -239,7 +242,7 @@ def run_case(arguments: argparse.Namespace, model: str, name: str, folder: Path)
         (shipped_peers.write_graph if is_shipped else peers.OpenVino.convert)(checkpoint)
     rounds = 1 if name == "cold" else arguments.rounds
     jobs = {
-        slow: write_jobs(files, folder / f"jobs-{slow}", name, rounds, slow)
+        slow: write_jobs(files, folder / f"jobs-{slow}", name, rounds, slow, is_shipped)
         for slow in (False, True)
     }
     results = race(

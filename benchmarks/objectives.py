@@ -1,4 +1,4 @@
-"""The frozen-trunk recipe under each objective, beside the bare trunk and an untrained head.
+"""A recipe under each objective, beside the bare trunk and an untrained head.
 
 python -m benchmarks.objectives [--held-out] [--seeds 0 1 2] [--rows ...] [KEY VALUE ...]
 
@@ -25,6 +25,7 @@ from vc_rcnn_d2.downstream.captioning import Captioning, read_captions
 from vc_rcnn_d2.downstream.comparison import Comparison
 from vc_rcnn_d2.downstream.hallucination import Chair
 from vc_rcnn_d2.downstream.presets import PRESETS
+from vc_rcnn_d2.downstream.settings import SETTINGS
 from vc_rcnn_d2.downstream.vqa import Answering, read_questions
 from vc_rcnn_d2.stores import Store
 from vc_rcnn_d2.stores.keys import scattered
@@ -67,7 +68,7 @@ class Study:
         return tables_from(labels, self.names, self.datasets[1:], ())
 
     def trained(self, objective: str | None, seed: int, training: Dataset | None = None) -> CfgNode:
-        cfg = load_config("vc_dinov2_S.yaml", self.arguments.opts)
+        cfg = load_config(self.arguments.recipe, self.arguments.opts)
         cfg.SEED, cfg.MODEL.VC.CONTEXT = seed, objective or cfg.MODEL.VC.CONTEXT
         name = f"{cfg.MODEL.VC.CONTEXT}-seed{seed}{'-fewer-classes' * bool(training)}"
         cfg.OUTPUT_DIR = str(self.arguments.output / name)
@@ -83,7 +84,7 @@ class Study:
         if kept.exists():
             return read_json(kept)
         cfg = self.trained(objective, seed)
-        ours, trunk = (cached_store(cfg, self.everything, one) for one in (head, "trunk"))
+        ours = cached_store(cfg, self.everything, head)
         if model == "probes":
             scores = self._probes(ours)
             if head == "trained":
@@ -92,7 +93,9 @@ class Study:
             scores = self._five_shot(objective, seed, head)
         else:
             task, chair = self._task(model)
-            stores = {"obj": trunk, "vc": ours}
+            stores = {"vc": ours}
+            if "obj" in SETTINGS[setting].needs:
+                stores["obj"] = cached_store(cfg, self.everything, "trunk")
             scores = Comparison(task, model, stores, kept.with_suffix(""), chair).scores(
                 setting, seed
             )
@@ -153,6 +156,7 @@ def main() -> None:
     add = parser.add_argument
     add_argument(parser)
     add("--output", type=Path, default=Path("output/objectives"))
+    add("--recipe", default="vc_dinov2_S.yaml", help="each needs an --output of its own")
     add("--held-out", action="store_true")
     add("--model", choices=["probes", "five-shot", *PRESETS["small"]], default="probes")
     add("--rows", nargs="+", choices=ROWS, default=["trunk", "untrained", *OBJECTIVES])
