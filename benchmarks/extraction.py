@@ -26,6 +26,7 @@ from vc_rcnn_d2.extraction.detections import Selection
 from vc_rcnn_d2.extraction.detectors import load_detector
 from vc_rcnn_d2.extraction.finding import Finder
 from vc_rcnn_d2.extraction.job import fill
+from vc_rcnn_d2.extraction.lanes import lane_count
 from vc_rcnn_d2.extraction.pictures import DetectedBoxes, ImageList
 from vc_rcnn_d2.kernels.precision import native_precision
 from vc_rcnn_d2.stores import FORMATS, open_store
@@ -136,6 +137,11 @@ class Command:
         cli.main(["extract", *(f"--{flag}={value}" for flag, value in flags.items())])
 
 
+def both_ways(name: str, peer: Callable) -> dict[str, Callable[[Path], object]]:
+    """A peer may gain as much as we do from an image on each core."""
+    return {name: peer, f"{name}, in lanes": partial(peer, lanes=lane_count(PHOTOGRAPHS))}
+
+
 def shipped_contenders() -> dict[str, Callable[[Path], object]]:
     """The first is the reference. The checkpoint that they are given is an R-101."""
     chosen = {"timm": shipped_peers.Timm}
@@ -143,7 +149,7 @@ def shipped_contenders() -> dict[str, Callable[[Path], object]]:
         "OpenVINO": shipped_peers.OpenVino,
         "onnxruntime": shipped_peers.OnnxRuntime,
     }.items():
-        chosen |= {name: peer} if not ON_GPU and find_spec(name.lower()) else {}
+        chosen |= both_ways(name, peer) if not ON_GPU and find_spec(name.lower()) else {}
     chosen["ours"] = Shipped
     chosen |= (
         {"ours, compiled": Compiled}
@@ -157,9 +163,9 @@ def resnet_contenders(case: str) -> dict[str, Callable[[Path], object]]:
     chosen = {"stock": peers.Stock, "stock, tuned": peers.Tuned}
     if not ON_GPU and find_spec("openvino"):
         if HAS_BF16:
-            chosen["OpenVINO bf16"] = partial(peers.OpenVino, precision="bf16")
+            chosen |= both_ways("OpenVINO bf16", partial(peers.OpenVino, precision="bf16"))
         if case == "main" or not HAS_BF16:
-            chosen["OpenVINO fp32"] = partial(peers.OpenVino, precision="f32")
+            chosen |= both_ways("OpenVINO fp32", partial(peers.OpenVino, precision="f32"))
     chosen["ours"] = Command if case == "cold" else Ours
     if case == "main":
         chosen["ours, Python call"] = OneCall

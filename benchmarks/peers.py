@@ -1,6 +1,7 @@
 """What users could run instead. None of it goes through our model code or image preparation."""
 
 import sys
+import threading
 from collections import defaultdict
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from torch.utils.data import DataLoader
 
 from vc_rcnn_d2.common.devices import default_device, reuse_freed_memory
 from vc_rcnn_d2.data.workers import default_workers
+from vc_rcnn_d2.extraction.lanes import side_by_side
 from vc_rcnn_d2.kernels.precision import has_native_bfloat16
 from vc_rcnn_d2.weights import read_weights
 
@@ -24,7 +26,7 @@ from .workload import Job
 class Stock:
     """Detectron2 as it comes: its FPN, ROIPooler and box head, one image at a time."""
 
-    batch_size = 1
+    batch_size = lanes = 1
 
     def __init__(self, checkpoint: Path, device: str | None = None) -> None:
         weights = read_weights(checkpoint)
@@ -67,23 +69,25 @@ class Stock:
         ]
 
     @torch.no_grad()
+    def features(self, batch: list[dict]) -> dict[str, torch.Tensor]:
+        heads, levels = self.model.roi_heads, self.pyramid(self.model.preprocess_image(batch))
+        boxes = [item["boxes"].to(self.model.device) for item in batch]
+        pooled = heads.box_pooler([levels[name] for name in heads.box_in_features], boxes)
+        rows = self.head(pooled).float().cpu().split([len(one) for one in boxes])
+        return {item["key"]: own for item, own in zip(batch, rows, strict=True)}
+
     def extract(self, job: Job, output: Path) -> None:
         output.mkdir(parents=True)
-        heads, batches = self.model.roi_heads, self.batches(job)
         loader = DataLoader(
-            batches,
+            self.batches(job),
             batch_size=None,
             num_workers=self.workers,
             collate_fn=lambda keys: [self.load(job, key) for key in keys],
             pin_memory=self.batch_size > 1 and self.model.device.type == "cuda",
         )
-        for batch in loader:
-            levels = self.pyramid(self.model.preprocess_image(batch))
-            boxes = [item["boxes"].to(self.model.device) for item in batch]
-            pooled = heads.box_pooler([levels[name] for name in heads.box_in_features], boxes)
-            rows = self.head(pooled).float().cpu().split([len(one) for one in boxes])
-            for item, features in zip(batch, rows, strict=True):
-                np.save(output / f"{item['key']}.npy", features.numpy())
+        for found in side_by_side(self.features, loader, self.lanes):
+            for key, rows in found.items():
+                np.save(output / f"{key}.npy", rows.numpy())
 
 
 class Tuned(Stock):
@@ -94,14 +98,17 @@ class Tuned(Stock):
         reuse_freed_memory()
         device = self.model.device
         self.model.to(memory_format=torch.channels_last)
-        self.autocast = torch.autocast(device.type, torch.bfloat16, has_native_bfloat16(device))
+        self.is_bf16 = has_native_bfloat16(device)
         self.workers = default_workers(device)
         self.batch_size = (
             16 if device.type == "cuda" else max(1, 800 // self.cfg.INPUT.MIN_SIZE_TEST) ** 2
         )
 
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.model.device.type, torch.bfloat16, self.is_bf16)
+
     def pyramid(self, images: ImageList) -> dict[str, torch.Tensor]:
-        with self.autocast:
+        with self.autocast():
             levels = self.model.backbone(
                 images.tensor.contiguous(memory_format=torch.channels_last)
             )
@@ -109,7 +116,7 @@ class Tuned(Stock):
         return {name: level.float() for name, level in levels.items()}
 
     def head(self, pooled: torch.Tensor) -> torch.Tensor:
-        with self.autocast:
+        with self.autocast():
             return super().head(pooled)
 
 
@@ -120,19 +127,30 @@ def import_openvino():
     return openvino
 
 
+class Requests(threading.local):
+    """One for each thread, as OpenVINO asks."""
+
+    def __init__(self, compiled) -> None:
+        self.infer = compiled.create_infer_request().infer
+
+
+def compiled_by_openvino(path: Path, lanes: int, **settings: object) -> Requests:
+    settings["PERFORMANCE_HINT"] = "LATENCY" if lanes == 1 else "THROUGHPUT"
+    settings |= {"NUM_STREAMS": str(lanes), "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    return Requests(import_openvino().Core().compile_model(path, "CPU", settings))
+
+
 class OpenVino(Tuned):
     """The whole backbone and FPN in OpenVINO, converted beforehand for any image size."""
 
     LEVELS = ("p2", "p3", "p4", "p5")
 
-    def __init__(self, checkpoint: Path, precision: str) -> None:
+    def __init__(self, checkpoint: Path, precision: str, lanes: int = 1) -> None:
         super().__init__(checkpoint)
-        self.autocast = torch.autocast("cpu", torch.bfloat16, precision == "bf16")
-        settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
-        compiled = (
-            import_openvino().Core().compile_model(checkpoint.with_suffix(".xml"), "CPU", settings)
+        self.is_bf16, self.lanes = precision == "bf16", lanes
+        self.request = compiled_by_openvino(
+            checkpoint.with_suffix(".xml"), lanes, INFERENCE_PRECISION_HINT=precision
         )
-        self.request = compiled.create_infer_request()
 
     def pyramid(self, images: ImageList) -> dict[str, torch.Tensor]:
         outputs = self.request.infer([images.tensor.numpy()], share_inputs=True, share_outputs=True)

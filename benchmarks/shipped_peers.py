@@ -13,17 +13,20 @@ from torchvision.ops import roi_align
 from vc_rcnn_d2.common.devices import default_device, reuse_freed_memory
 from vc_rcnn_d2.common.hub import model_folder
 from vc_rcnn_d2.data.workers import default_workers
+from vc_rcnn_d2.extraction.lanes import side_by_side
 from vc_rcnn_d2.weights import SHIPPED, load_trained, read_weights
 from vc_rcnn_d2.weights.onnx_graph import export_onnx
 
-from .peers import import_openvino
+from .peers import compiled_by_openvino
 from .workload import Job
 
 LONG_SIDE, PATCH = 448, 14
 
 
 class Peer:
-    """One image at a time, with our allocator settings and worker count."""
+    """One image at a time in each lane, with our allocator settings and worker count."""
+
+    lanes = 1
 
     def load(self, job: Job, key: str) -> tuple[str, torch.Tensor, torch.Tensor]:
         image = Image.open(job.images / f"{key}.jpg").convert("RGB")
@@ -42,10 +45,12 @@ class Peer:
         reuse_freed_memory()
         output.mkdir(parents=True)
         workers = default_workers(torch.device(default_device()))
-        for key, *inputs in DataLoader(
+        loader = DataLoader(
             job.ids(), None, num_workers=workers, collate_fn=lambda key: self.load(job, key)
-        ):
-            np.save(output / f"{key}.npy", self.features(*inputs))
+        )
+        found = side_by_side(lambda one: (one[0], self.features(*one[1:])), loader, self.lanes)
+        for key, rows in found:
+            np.save(output / f"{key}.npy", rows)
 
 
 class Timm(Peer):
@@ -88,11 +93,11 @@ def write_graph(checkpoint: Path) -> None:
 
 
 class OnnxRuntime(Peer):
-    def __init__(self, checkpoint: Path) -> None:
+    def __init__(self, checkpoint: Path, lanes: int = 1) -> None:
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+        self.lanes, options = lanes, onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads() // lanes
         self.session = onnxruntime.InferenceSession(checkpoint.with_suffix(".onnx"), options)
 
     def features(self, pixels: torch.Tensor, boxes: torch.Tensor) -> np.ndarray:
@@ -102,12 +107,9 @@ class OnnxRuntime(Peer):
 class OpenVino(Peer):
     """At its default precision, which is bfloat16 where the processor has that."""
 
-    def __init__(self, checkpoint: Path) -> None:
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-        core = import_openvino().Core()
-        self.request = core.compile_model(
-            checkpoint.with_suffix(".onnx"), "CPU", settings
-        ).create_infer_request()
+    def __init__(self, checkpoint: Path, lanes: int = 1) -> None:
+        self.lanes = lanes
+        self.request = compiled_by_openvino(checkpoint.with_suffix(".onnx"), lanes)
 
     def features(self, pixels: torch.Tensor, boxes: torch.Tensor) -> np.ndarray:
         return self.request.infer({"image": pixels.numpy(), "boxes": boxes.numpy()})["features"]
