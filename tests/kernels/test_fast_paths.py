@@ -1,6 +1,7 @@
 """Each fast path against the stock Detectron2 part that it stands in for."""
 
 import re
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vc_rcnn_d2 import FeatureExtractor, InputError
-from vc_rcnn_d2.kernels import convolution, int8, probing, product, separable, winograd
+from vc_rcnn_d2.kernels import convolution, int8, matrices, probing, product, separable, winograd
 from vc_rcnn_d2.kernels.precision import computing_in
 from vc_rcnn_d2.modeling.backbones.resnet import run_trunk
 
@@ -100,13 +101,14 @@ def test_separable_pooling_is_roi_align_with_its_gradients(seed, aligned, ratio,
         torch.testing.assert_close(value_and_gradients(found), wanted, atol=2e-4, rtol=1e-4)
 
 
-@given(height=st.integers(1, 23), width=st.integers(1, 23), relu=st.booleans())
-def test_winograds_method_is_a_convolution(height, width, relu):
+@given(height=st.integers(1, 23), width=st.integers(1, 23), relu=st.booleans(), dnn=st.booleans())
+def test_winograds_method_is_a_convolution(height, width, relu, dnn):
     torch.manual_seed(height * width)
     x = torch.randn(2, 5, height, width).contiguous(memory_format=torch.channels_last)
     weight, bias = torch.randn(7, 5, 3, 3), torch.randn(7)
     wanted = torch.conv2d(x, weight, bias, padding=1)
-    found = winograd.convolve(x, winograd.transformed(weight), bias, relu)
+    with patch.object(matrices, "mkl_is_slow", lambda: dnn):
+        found = winograd.convolve(x, winograd.transformed(weight), bias, relu)
     torch.testing.assert_close(found, wanted.relu() if relu else wanted, atol=2e-4, rtol=1e-4)
 
 
@@ -323,6 +325,7 @@ def test_without_its_kernel_int8_gives_way_to_floating_point(fresh_probes, check
 
 def test_the_probes_accept_the_kernels_that_this_machine_has():
     assert convolution.onednn_works(torch.float32) == torch.backends.mkldnn.is_available()
+    assert matrices.onednn_works() == torch.backends.mkldnn.is_available()
     if torch.cpu._is_vnni_supported():
         assert int8.weight_levels() == 127
     elif torch.backends.cpu.get_cpu_capability() == "AVX2":

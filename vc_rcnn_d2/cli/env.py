@@ -34,7 +34,7 @@ def _computing() -> dict[str, str]:
     import torch
 
     from ..common.devices import available_device
-    from ..kernels import convolution, int8, winograd
+    from ..kernels import convolution, int8, matrices, winograd
     from ..kernels.precision import DTYPES, native_precision
 
     device = available_device(None)
@@ -49,6 +49,7 @@ def _computing() -> dict[str, str]:
         if on_cpu and convolution.onednn_works(DTYPES[precision])
         else "off",
         "Winograd, in fp32": "on" if on_cpu and winograd.pays_here() else "off",
+        "matrix products": "oneDNN's" if on_cpu and matrices.uses_onednn() else "torch's",
         "int8": f"available, with {levels.bit_length() + 1}-bit weights"
         if levels
         else "not available",

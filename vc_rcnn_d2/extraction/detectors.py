@@ -20,6 +20,7 @@ from ..config import load_config
 from ..data.images import Size
 from ..data.preparation import Preparation
 from ..kernels.precision import computing_in
+from ..kernels.transformer import on_onednn
 from ..weights import fingerprints, load_into, read_weights
 from .detections import Detections
 from .detector_trunks import fuse_resnet, narrow
@@ -70,7 +71,7 @@ class Detector(ABC):
         """In the order in which the pictures were given to `show`."""
         found: dict[int, Detections] = {}
         for places, pixels, sizes in shown:
-            with computing_in(torch.float32, self.device):
+            with computing_in(torch.float32, self.device), on_onednn(self.device):
                 own = self._run(sent(pixels, self.device), sizes)
             found |= dict(zip(places, map(Detections.inside, own, sizes), strict=True))
         return [found[place] for place in sorted(found)]

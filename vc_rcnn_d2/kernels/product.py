@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from detectron2.layers import Conv2d
 from torch import Tensor
 
-from . import winograd
+from . import matrices, winograd
 
 # On larger maps, oneDNN's fused norm, sum and ReLU save more than its copies cost.
 _MOST_PIXELS = 2000
@@ -21,7 +21,7 @@ def suits(x: Tensor, layer: Conv2d) -> bool:
         and x.dtype == torch.float32
         and (layer.groups, layer.dilation) == (1, (1, 1))
         and x.shape[2] * x.shape[3] <= _MOST_PIXELS * layer.stride[0] * layer.stride[1]
-        and winograd.pays_here()  # With wider vectors, oneDNN may be far ahead of the BLAS.
+        and winograd.pays_here()  # Elsewhere, oneDNN may be far ahead of the plain product.
     )
 
 
@@ -37,6 +37,6 @@ def convolve(x: Tensor, layer: Conv2d, scale: Tensor, shift: Tensor) -> Tensor:
         pixels = F.pad(pixels, (0, 0, beside, beside, above, above))
     windows = pixels.unfold(1, height, down).unfold(2, width, across).permute(0, 1, 2, 4, 5, 3)
     taps = layer.weight.permute(0, 2, 3, 1).flatten(1)
-    y = F.linear(windows.reshape(-1, taps.shape[1]), taps, layer.bias)
+    y = matrices.linear(windows.reshape(-1, taps.shape[1]), taps, layer.bias)
     torch.addcmul(shift, y, scale.view(-1), out=y)
     return y.unflatten(0, windows.shape[:3]).permute(0, 3, 1, 2)

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .matrices import times, uses_onednn
+
 _B = torch.tensor(
     [
         [4.0, 0, -5, 0, 1, 0],
@@ -26,12 +28,13 @@ _OF_TILES, _OF_WEIGHTS, _OF_PRODUCTS = (torch.kron(one, one) for one in (_B, _G,
 _CONSTANT = 7  # The product that Aᵀ adds to every output alike, and so the bias's place
 # With fewer pixels, reading weights four times as large costs more than the method saves.
 _LEAST_PIXELS = 500
+_LEAST_CHANNELS = 128  # With AVX-512, the direct method wins on fewer.
 _MOST_THREADS = 2  # A strip is too small to share among more.
 
 
 def pays_here() -> bool:
-    """It has been measured to win on AVX2 alone."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+    """It has been measured to win on AVX2 and on AMD's AVX-512, and not tried elsewhere."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2" or uses_onednn()
 
 
 def suits(x: Tensor, weight: Tensor, window: tuple[object, ...]) -> bool:
@@ -43,6 +46,7 @@ def suits(x: Tensor, weight: Tensor, window: tuple[object, ...]) -> bool:
         and x.shape[2] * x.shape[3] >= _LEAST_PIXELS
         and torch.get_num_threads() <= _MOST_THREADS
         and pays_here()
+        and (x.shape[1] >= _LEAST_CHANNELS or not uses_onednn())
     )
 
 
@@ -62,12 +66,12 @@ def convolve(x: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
     tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(0, 4, 5, 1, 2, 3)
     out = x.new_empty(count, rows, 4, columns, 4, len(bias))
     # A strip's tiles stay in the cache, and are about as large as the weights that they meet.
-    strip = -(-channels // columns)
+    strip = -(-channels // columns) * (4 if uses_onednn() else 1)  # Its calls cost more.
     for own_tiles, own_out in zip(tiles, out, strict=True):
         for part, result in zip(own_tiles.split(strip, 2), own_out.split(strip), strict=True):
-            products = torch.bmm((_OF_TILES @ part.reshape(36, -1)).view(36, -1, channels), weights)
+            products = times(times(_OF_TILES, part.reshape(36, -1)).view(36, -1, channels), weights)
             products[_CONSTANT] += bias
-            pixels = (_OF_PRODUCTS @ products.view(36, -1)).view(4, 4, len(result), columns, -1)
+            pixels = times(_OF_PRODUCTS, products.view(36, -1)).view(4, 4, len(result), columns, -1)
             torch.clamp_min(pixels.permute(2, 0, 3, 1, 4), 0 if relu else -torch.inf, out=result)
     whole = out.view(count, 4 * rows, 4 * columns, -1)
     return whole[:, :height, :width].contiguous().permute(0, 3, 1, 2)

@@ -13,6 +13,7 @@ from detectron2.modeling import Backbone
 from torch import Tensor
 
 from ...common.errors import InputError
+from ...kernels.transformer import on_onednn
 from .family import Family, Quantiser, register_backbone
 from .linear_int8 import LinearQuantiser
 from .timm_models import as_maps, pretrained
@@ -45,7 +46,8 @@ class TimmTrunk(Backbone):
         """(B, 3, H, W) to (B, C, H / stride, W / stride). Each image is run without its padding."""
         height, width = (-(-side // self.stride) for side in images.shape[2:])
         if not self.may_be_padded:
-            return {LEVEL: as_maps(self.model, images, self.stride)}
+            with on_onednn(images.device):
+                return {LEVEL: as_maps(self.model, images, self.stride)}
         by_grid = defaultdict(list)
         maps: dict[int, Tensor] = {}
         for place, grid in enumerate(self._grids(images)):
