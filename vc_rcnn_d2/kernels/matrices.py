@@ -40,15 +40,24 @@ def times(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack(list(map(times, a, b))) if uses_onednn() else torch.bmm(a, b)
 
 
+def pack(weight: Tensor, shape: torch.Size) -> Tensor:
+    """The weight in the layout that oneDNN likes for inputs of that shape."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), shape[:-1].numel())
+
+
+def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    bias = bias if bias is None else bias.to(x.dtype).contiguous()  # Its stride would be ignored.
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
 def _on_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # With gaps between its rows, a weight would be a thousand times slower.
-    dense = weight if weight.T.is_contiguous() else weight.contiguous()
-    bias = bias if bias is None else bias.contiguous()  # Its stride would be ignored.
-    return torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")
+    return packed_linear(x, weight if weight.T.is_contiguous() else weight.contiguous(), bias)
 
 
 @probed("oneDNN's linear layer")
 def onednn_works() -> bool:
     x, weight, bias = pattern(2, 9, 16), pattern(16, 24).T, pattern(24)
     wanted = F.linear(x, weight, bias)
-    return bool(torch.dist(_on_onednn(x, weight, bias), wanted) < 1e-5 * wanted.norm())
+    found = _on_onednn(x, weight, bias), packed_linear(x, pack(weight, x.shape), bias)
+    return all(torch.dist(one, wanted) < 1e-5 * wanted.norm() for one in found)
