@@ -151,11 +151,11 @@ def shipped_contenders() -> dict[str, Callable[[Path], object]]:
     }.items():
         chosen |= both_ways(name, peer) if not ON_GPU and find_spec(name.lower()) else {}
     chosen["ours"] = Shipped
-    chosen |= (
-        {"ours, compiled": Compiled}
-        if ON_GPU
-        else {"ours, int8": partial(Shipped, precision="int8")}
-    )
+    if ON_GPU:
+        chosen["ours, compiled"] = Compiled
+    else:
+        for other in ["fp32"] * HAS_BF16 + ["int8"]:
+            chosen[f"ours, {other}"] = partial(Shipped, precision=other)
     return chosen | dict(zip(OTHER_WORK, (peers.Stock, Detecting), strict=True))
 
 
