@@ -24,6 +24,12 @@ INDEXING = {"__getitem__", "__setitem__", "index_put_"}
 # These may be given tensors of both devices.
 MIXING = {"copy_", "expand_as", "view_as", "_has_compatible_shallow_copy_type", "__set__"}
 MIXING |= {"new_tensor", "tensor_split", "_pack_padded_sequence", "_pad_packed_sequence"}
+CUDA_ONLY = {
+    "cudnn_convolution_relu": lambda *convolution: torch.conv2d(*convolution).relu(),
+    "cudnn_convolution_add_relu": lambda x, weight, z, alpha, *rest: torch.relu(
+        torch.conv2d(x, weight, *rest) + alpha * z
+    ),
+}
 
 
 def tensors_in(value):
@@ -84,7 +90,7 @@ class SimulatedGpu(TorchFunctionMode):
                 args = (args[0].clone() if isinstance(args[0], Tensor) else args[0], *args[1:])
         if is_on_gpu and name.startswith("_fused_"):
             args = _as_they_lie_in_memory(args)
-        result = function(*args, **kwargs)
+        result = (CUDA_ONLY.get(name, function) if is_on_gpu else function)(*args, **kwargs)
         if is_on_gpu:
             self.operations += 1
             old = {id(one.untyped_storage()) for one in given}

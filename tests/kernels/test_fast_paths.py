@@ -169,9 +169,12 @@ def test_fp32_extraction_is_the_plain_forward_pass(variant, device):
         assert relative_error(found, plain_features(plain, cfg, image, boxes)) < 1e-4
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_half_precision_stays_close(precision, device):
-    changes = {"INPUT.MIN_SIZE_TEST": 470}
+@pytest.mark.parametrize(
+    ("precision", "variant"),
+    [("fp16", "bottleneck"), *(("bf16", one) for one in ("bottleneck", "basic blocks", "groups"))],
+)
+def test_half_precision_stays_close(precision, variant, device):
+    changes = VARIANTS[variant] | {"INPUT.MIN_SIZE_TEST": 470}
     (fast, plain), cfg = fast_and_plain(changes, device), narrow_config(changes)
     random = np.random.default_rng(0)
     image = random.integers(256, size=(410, 523, 3), dtype=np.uint8)

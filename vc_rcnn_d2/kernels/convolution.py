@@ -1,6 +1,6 @@
 """Convolution, frozen batch norm, residual sum and ReLU as one step, in training too.
 
-On a CPU that is one oneDNN kernel. Elsewhere the norm is folded in, and the rest is plain torch.
+The norm is folded in, and the rest is one kernel of oneDNN or cuDNN, or else plain torch.
 """
 
 from collections.abc import Callable
@@ -177,6 +177,12 @@ class _Trainable(torch.autograd.Function):
         return grad_x, grad_weight, grad_bias, grad_residual, None, None, None
 
 
+def _runs_on_cudnn(x: Tensor) -> bool:
+    """In half precision, separate passes for the bias, sum and ReLU outlast the convolution."""
+    has_cudnn = torch.backends.cudnn.enabled and not torch.version.hip
+    return x.is_cuda and x.dtype != torch.float32 and has_cudnn
+
+
 def _runs_on_onednn(x: Tensor) -> bool:
     return x.is_cpu and x.dtype in (torch.float32, torch.bfloat16) and onednn_works(x.dtype)
 
@@ -241,6 +247,10 @@ def _fused(
     *,
     overwrite: bool,
 ) -> Tensor:
+    if relu and _runs_on_cudnn(x):
+        if residual is None:
+            return torch.cudnn_convolution_relu(x, weight, bias, *geometry(layer))
+        return torch.cudnn_convolution_add_relu(x, weight, residual, 1, bias, *geometry(layer))
     if not _runs_on_onednn(x):
         return _finish(F.conv2d(x, weight, bias, *geometry(layer)), residual, relu)
     # The variant that is not in place transposes the residual, which is slower than a copy.

@@ -83,7 +83,7 @@ def run_trunk(trunk: Any, images: Tensor, convolve: Convolve) -> dict[str, Tenso
     if type(trunk) is not ResNet or type(trunk.stem) is not BasicStem:
         return trunk(images)
     dtype = active_dtype(images)
-    with computing_in(pixel_dtype(dtype), images.device):
+    with computing_in(_stem_dtype(trunk.stem, images), images.device):
         x = convolve(trunk.stem.conv1, images, relu=True)
         x = F.max_pool2d(x, kernel_size=3, stride=2, padding=1).to(dtype)
     outputs = {}
@@ -92,6 +92,14 @@ def run_trunk(trunk: Any, images: Tensor, convolve: Convolve) -> dict[str, Tenso
             x = _run_block(block, x, convolve)
         outputs[name] = x
     return outputs
+
+
+def _stem_dtype(stem: BasicStem, images: Tensor) -> torch.dtype:
+    """float16 holds every grey level and is quick on a GPU, but gradients would vanish in it."""
+    dtype, learns = active_dtype(images), stem.conv1.weight.requires_grad or images.requires_grad
+    if dtype == torch.bfloat16 and images.is_cuda and not learns:
+        return torch.float16
+    return pixel_dtype(dtype)
 
 
 def _run_block(block: nn.Module, x: Tensor, convolve: Convolve) -> Tensor:
