@@ -198,7 +198,7 @@ def write_jobs(
     if is_shipped and not slow:  # So that its rounds last about as long as a ResNet's
         count *= 3
     if ON_GPU:  # Every photograph equally often; the slow contenders just get fewer repeats.
-        count = PHOTOGRAPHS * (4 if slow else 64 if case.boxes <= 100 else 16)
+        count = PHOTOGRAPHS * (12 if slow or case.boxes > 100 else 384 if is_shipped else 128)
     spans: dict[int, Sequence[int]] = {
         number: range(number * count, (number + 1) * count) for number in range(rounds)
     }
@@ -276,8 +276,13 @@ def timings(result: Result, results: dict[str, Result]) -> dict[str, str]:
     best = min((results[who] for who in results if "ours" not in who), key=lambda one: one.median)
     bases = [who for who in results if who in ("timm", "stock", "stock R-101")]
     memory = f"{result.peak_mb:.0f}" + (f" + {result.peak_gpu_mb:.0f} GPU" if ON_GPU else "")
+    speed = (
+        {"images a second": f"{1 / result.median:.0f}"}
+        if ON_GPU
+        else {"ms an image": f"{1000 * result.median:.0f}"}
+    )
     return {
-        "ms an image": f"{1000 * result.median:.{2 if ON_GPU else 0}f}",
+        **speed,
         **{f"× {who}": result.speed_against(results[who]) for who in bases},
         "× best peer": result.speed_against(best),
         "peak MB": memory,

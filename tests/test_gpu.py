@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 from conftest import assert_same, command, contents, final
+from scipy.spatial import KDTree
 from simulated_gpu import simulated_gpu
 
 from vc_rcnn_d2 import FeatureExtractor
+from vc_rcnn_d2.data.workers import Loader
 from vc_rcnn_d2.extraction.batch import Batching
 from vc_rcnn_d2.training.trainer import VCTrainer
 
@@ -113,8 +115,14 @@ def test_extraction_with_given_and_detected_boxes(workers, gpu, job, detector, t
     for name in ("given", "found"):
         assert_same(*(contents(tmp_path / place / name) for place in ("cpu", "gpu")))
     files = (json.loads((tmp_path / place / "a.json").read_text()) for place in ("cpu", "gpu"))
-    np.testing.assert_allclose(
-        *([one["bbox"] for one in file["annotations"]] for file in files), atol=0.05
+    one, other = (
+        [[box["image_id"], box["category_id"], *box["bbox"]] for box in file["annotations"]]
+        for file in files
+    )
+    # Boxes whose scores differ only by rounding may change places.
+    assert len(one) == len(other) > 0
+    assert all(
+        KDTree(a).query(b, p=np.inf)[0].max() < 0.05 for a, b in ((one, other), (other, one))
     )
 
 
@@ -166,6 +174,25 @@ def test_batches_follow_the_free_memory():
         with simulated_gpu(free_bytes=free):
             capacities.append(Batching.on(torch.device("cuda"), 32).capacity((1088, 800)))
     assert capacities == [1, 8, 16]
+
+
+def test_a_full_batch_goes_out_before_the_later_sizes_are_read():
+    sizes = iter([(10, 10), (20, 20)] * 5 + [(10, 10)] * 2)
+    groups = Batching(1, 10_000, max_images=4).groups(sizes)
+    assert next(groups) == [0, 2, 4, 6] and sizes.__length_hint__() == 5
+    assert list(groups) == [[1, 3, 5, 7], [8, 10], [11], [9]]
+
+
+def test_the_host_leaves_the_cores_to_a_gpus_workers(gpu):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with gpu():
+            loader = Loader(abs, [1, 2], num_workers=1, pin_memory=True)
+            assert [torch.get_num_threads() for _ in loader] == [1, 1]
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize("recipe", ["paper's", "frozen", "tuned"])

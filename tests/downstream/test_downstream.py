@@ -25,6 +25,7 @@ from vc_rcnn_d2.downstream.regions import RegionReader
 from vc_rcnn_d2.downstream.settings import SETTINGS
 from vc_rcnn_d2.downstream.vqa import Answering, read_questions
 from vc_rcnn_d2.downstream.vqa_accuracy import accuracy, normalise
+from vc_rcnn_d2.kernels.precision import computing_in
 from vc_rcnn_d2.stores import open_store
 
 pytest.importorskip("pycocoevalcap", reason='needs the "downstream" extra')
@@ -91,7 +92,7 @@ def test_a_gpu_trains_and_answers_as_the_cpu_does(name, gpu, world, tmp_path, mo
     outcomes = []
     for device in ("cpu", "cuda"):
         monkeypatch.setattr(loop, "default_device", lambda device=device: device)
-        with gpu():
+        with gpu(), computing_in(torch.float32, torch.device(device)):  # cuDNN's LSTM would round.
             model = loop.fit(task, name, training, 0, tmp_path / f"{device}.pth")
             assert next(model.parameters()).device.type == device
             results = loop.predict(task, model, test)

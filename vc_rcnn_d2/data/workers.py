@@ -29,6 +29,7 @@ class Loader(Generic[T]):
     """
 
     def __init__(self, load: Callable[[Any], T], requests: Iterable[Any], **options: Any) -> None:
+        self._feeds_a_gpu = bool(options.get("num_workers") and options.get("pin_memory"))
         self._loader = data.DataLoader(
             _Calls(load),
             batch_size=None,
@@ -47,12 +48,17 @@ class Loader(Generic[T]):
         others = set(multiprocessing.active_children())
         results = iter(self._loader)
         workers = set(multiprocessing.active_children()) - others
+        threads = torch.get_num_threads()
         try:
+            if self._feeds_a_gpu:  # A tiny operator would wait for cores that the workers hold.
+                torch.set_num_threads(1)
             for loaded in results:
                 if isinstance(loaded, InputError | OSError):
                     raise loaded
                 yield loaded
         finally:
+            if self._feeds_a_gpu:
+                torch.set_num_threads(threads)
             del results  # Asks the workers to end, which one that is stuck would not.
             for worker in workers:
                 worker.kill()

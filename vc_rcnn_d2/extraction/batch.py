@@ -1,7 +1,7 @@
 """Prepared images that may share a forward pass without changing each other's features."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,18 +53,18 @@ class Batching:
     def capacity(self, padded: Size) -> int:
         """Always a power of two: each batch size has its own kernels to be chosen and cached."""
         fitting = min(self.max_images, self.max_pixels // (padded[0] * padded[1]))
-        return 1 << max(fitting, 1).bit_length() - 1
+        return _power_of_two_within(max(fitting, 1))
 
-    def groups(self, sizes: Sequence[Size]) -> Iterator[list[int]]:
-        """Positions in `sizes`, batch by batch."""
-        by_size = defaultdict(list)
-        for place, size in enumerate(sizes):
-            by_size[self.padded(size)].append(place)
-        for padded, places in by_size.items():
-            count = self.capacity(padded)
+    def groups(self, sizes: Iterable[Size]) -> Iterator[list[int]]:
+        """Positions in `sizes`: each full batch as soon as it is known, and then the rest."""
+        waiting: dict[Size, list[int]] = defaultdict(list)
+        for place, padded in enumerate(map(self.padded, sizes)):
+            waiting[padded].append(place)
+            if len(waiting[padded]) == self.capacity(padded):
+                yield waiting.pop(padded)
+        for places in waiting.values():
             while places:
-                while count > len(places):
-                    count //= 2
+                count = _power_of_two_within(len(places))
                 yield places[:count]
                 del places[:count]
 
@@ -77,3 +77,7 @@ class Batching:
                 slot[: sizes[place][1], : sizes[place][0]] = images[place].pixels
             own_sizes, boxes = [sizes[at] for at in places], [images[at].boxes for at in places]
             yield places, Batch(torch.from_numpy(pixels), own_sizes, boxes)
+
+
+def _power_of_two_within(count: int) -> int:
+    return 1 << count.bit_length() - 1

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..common.errors import InputError
-from ..common.sequences import ahead
+from ..common.sequences import ahead, batched
 from ..data.images import Size, image_size, load_image
 from ..data.preparation import Preparation, Prepared
 from ..data.sources import Pictures
@@ -25,7 +25,7 @@ from .extractor import FeatureExtractor
 from .finding import Finder, Found
 from .lanes import side_by_side
 
-_SORTING_WINDOW = 2048  # Images that are grouped by size at a time.
+_SORTING_WINDOW = 2048  # A CPU takes so many images size by size, which keeps its kernels cached.
 _CPU_CHUNK = 8  # Images that the CPU decodes side by side before it returns to the model.
 _BATCHES_AHEAD = 2  # Launched on a GPU before the oldest is waited for.
 
@@ -101,15 +101,22 @@ class _Decoder:
         except (KeyError, InputError):
             return 1, 1
 
-    def chunks(self, keys: Sequence[str], at_least: int) -> Iterator[list[str]]:
+    def chunks(self, keys: Sequence[str], at_least: int, window: int) -> Iterator[list[str]]:
+        order: list[str] = []
+
+        def sizes() -> Iterator[Size]:
+            for part in batched(keys, window):
+                expected = {key: self.expected_size(key) for key in part}
+                for key in sorted(part, key=expected.__getitem__):
+                    order.append(key)
+                    yield expected[key]
+
         chunk: list[str] = []
-        for start in range(0, len(keys), _SORTING_WINDOW):
-            window = keys[start : start + _SORTING_WINDOW]
-            for places in self.batching.groups([self.expected_size(key) for key in window]):
-                chunk += [window[place] for place in places]
-                if len(chunk) >= at_least:
-                    yield chunk
-                    chunk = []
+        for places in self.batching.groups(sizes()):
+            chunk += [order[place] for place in places]
+            if len(chunk) >= at_least:
+                yield chunk
+                chunk = []
         if chunk:
             yield chunk
 
@@ -128,7 +135,8 @@ def extract_records(
     workers = min(workers, len(keys) // _CPU_CHUNK)
     threads = 1 if workers else torch.get_num_threads()
     decoder = _Decoder(source, pictures, extractor.preparation, extractor.batching, threads, finder)
-    chunks = decoder.chunks(keys, 1 if workers else max(_CPU_CHUNK, threads))
+    at_least = 1 if workers else max(_CPU_CHUNK, threads)
+    chunks = decoder.chunks(keys, at_least, window=1 if on_gpu else _SORTING_WINDOW)
     loader = Loader(decoder.load, chunks, num_workers=workers, pin_memory=on_gpu)
     loaded = chain.from_iterable(loader)
 
