@@ -23,7 +23,7 @@ from .lanes import lane_count, side_by_side
 from .pictures import ImageList
 
 Found: TypeAlias = np.ndarray | Failure  # The rows that are chosen for a picture
-_CHUNK = 16
+GPU_PICTURES = 8  # In a batch. Each is about 12 MB on its way from a worker.
 _MOST_LANES = 2  # Each holds the maps of a picture at short side 800.
 
 
@@ -99,7 +99,7 @@ class Finder:
 
     def _each(self, wanted: list[str]) -> Iterable[str]:
         on_gpu = self.detector.device.type == "cuda"
-        size = _CHUNK if on_gpu else 1
+        size = GPU_PICTURES if on_gpu else 1
         chunks = [wanted[start : start + size] for start in range(0, len(wanted), size)]
         workers = default_workers(self.detector.device)
         loader = Loader(

@@ -22,7 +22,7 @@ from ..stores.store import Store
 from .batch import Batch, Batching
 from .detectors import Shown
 from .extractor import FeatureExtractor
-from .finding import Finder, Found
+from .finding import GPU_PICTURES, Finder, Found
 from .lanes import side_by_side
 
 _SORTING_WINDOW = 2048  # A CPU takes so many images size by size, which keeps its kernels cached.
@@ -134,7 +134,10 @@ def extract_records(
     workers = default_workers(extractor.device) if workers is None else workers
     workers = min(workers, len(keys) // _CPU_CHUNK)
     threads = 1 if workers else torch.get_num_threads()
-    decoder = _Decoder(source, pictures, extractor.preparation, extractor.batching, threads, finder)
+    batching = extractor.batching
+    if on_gpu and finder and finder.pending:
+        batching = replace(batching, max_images=min(batching.max_images, GPU_PICTURES))
+    decoder = _Decoder(source, pictures, extractor.preparation, batching, threads, finder)
     at_least = 1 if workers else max(_CPU_CHUNK, threads)
     chunks = decoder.chunks(keys, at_least, window=1 if on_gpu else _SORTING_WINDOW)
     loader = Loader(decoder.load, chunks, num_workers=workers, pin_memory=on_gpu)

@@ -180,7 +180,7 @@ class _Trainable(torch.autograd.Function):
 def _runs_on_cudnn(x: Tensor) -> bool:
     """In half precision, separate passes for the bias, sum and ReLU outlast the convolution."""
     has_cudnn = torch.backends.cudnn.enabled and not torch.version.hip
-    return x.is_cuda and x.dtype != torch.float32 and has_cudnn
+    return x.is_cuda and x.dtype in (torch.bfloat16, torch.float16) and has_cudnn
 
 
 def _runs_on_onednn(x: Tensor) -> bool:
