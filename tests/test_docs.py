@@ -33,6 +33,7 @@ def test_each_subcommand_has_an_example():
 @pytest.mark.parametrize("words", commands(), ids=lambda words: words[0])
 def test_the_documented_command_parses(words):
     arguments = cli.parse(words)
+    assert "run" not in words  # In a checkout, that name is the launcher's.
     if words[0] in ("train", "ablate"):
         assert (
             load_config(arguments.config_file, arguments.opts).MODEL.ROI_HEADS.NAME == "VCROIHeads"

@@ -150,6 +150,13 @@ def test_a_gpu_trains_as_the_cpu_does_also_through_nccl(train, validation, tmp_p
     )
 
 
+@pytest.mark.parametrize("flags", [(), ("--resume",)])
+def test_a_file_is_refused_as_the_output(train, tmp_path, flags):
+    (file := tmp_path / "run").write_text("mine")
+    assert f"{file} is a file" in refusal(*train(file, *flags))
+    assert file.read_text() == "mine"
+
+
 def test_a_directory_with_a_run_is_not_overwritten_or_resumed_otherwise(train, tmp_path):
     command(*train(tmp_path))
     assert "already holds a run" in refusal(*train(tmp_path))

@@ -99,7 +99,9 @@ def plan_run(
 
     By default the `tables` come from the training images.
     """
-    last = last_checkpoint(Path(cfg.OUTPUT_DIR))
+    if (output := Path(cfg.OUTPUT_DIR)).is_file():
+        raise InputError(f"{output} is a file, and a run needs a folder. Give another --output.")
+    last = last_checkpoint(output)
     if last and training is not None and not resume:
         raise InputError(
             f"{cfg.OUTPUT_DIR} already holds a run. Add --resume to go on with it, or give another "

@@ -23,7 +23,7 @@ def demo(parser: ArgumentParser) -> None:
 
 @command(
     "train or evaluate a model",
-    "--config-file vc_dinov2_S.yaml --train-boxes train.json --train-images images --output run",
+    "--config-file vc_dinov2_S.yaml --train-boxes train.json --train-images images --output my-run",
 )
 def train(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -49,7 +49,7 @@ def train(parser: ArgumentParser) -> None:
     shared.add_config_values(parser)
 
 
-@command("describe a run on one HTML page", "run")
+@command("describe a run on one HTML page", "my-run")
 def report(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a training run's folder")
     parser.add_argument("--output", type=Path, metavar="HTML", help="(default: RUN/report.html)")
@@ -60,7 +60,7 @@ def report(parser: ArgumentParser) -> None:
 
 @command(
     "write a model as one file, as an ONNX graph, or as a folder for Hugging Face",
-    "--weights run --output mine.safetensors",
+    "--weights my-run --output mine.safetensors",
 )
 def export(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -73,7 +73,7 @@ def export(parser: ArgumentParser) -> None:
 
 @command(
     "compute the confounder dictionary from a detector or one of our models",
-    "--weights run --train-boxes train.json --train-images images --output dictionary.npz",
+    "--weights my-run --train-boxes train.json --train-images images --output dictionary.npz",
 )
 def dictionary(parser: ArgumentParser) -> None:
     add = parser.add_argument
